@@ -9,9 +9,9 @@ that is read only at start-up, and the entries that have not yet been handed to 
 
 from typing import Self
 
-import zstandard
 from msgspec import Struct
 
+from eventcloud import compression
 from eventcloud.wire.codec import Message
 from eventcloud.wire.messages.cloud import PeerId
 
@@ -57,11 +57,11 @@ class LogEntry(Message, frozen=True):
         """Compresses a large command, which costs less than every member's copying it whole."""
         if len(command) < _WORTH_COMPRESSING_BYTES:
             return cls(term, command)
-        return cls(term, zstandard.compress(command, 1), None, len(command))
+        return cls(term, compression.compress(command), None, len(command))
 
     @property
     def command(self) -> bytes:
-        return zstandard.decompress(self.data) if self.command_bytes else self.data
+        return compression.decompress(self.data) if self.command_bytes else self.data
 
     @property
     def size_bytes(self) -> int:

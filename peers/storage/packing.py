@@ -18,9 +18,9 @@ from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any, TypeAlias
 
-import zstandard
 from mmh3 import mmh3_32_digest
 
+from eventcloud import compression
 from eventcloud.peers.storage.schema import Job, Records, insert_rows, rows_of
 from eventcloud.peers.storage.sql import with_checksum, without_checksum
 from eventcloud.peers.storage.tables import Tables
@@ -182,7 +182,7 @@ class Packing:
             own = names[number * len(names) // blocks : (number + 1) * len(names) // blocks]
             columns = list(zip(*(row for name in own for row in graphs[name]), strict=True))
             data = bytes([len(own)]) + b"".join(map(_hash, own))
-            data += zstandard.compress(encode(columns), 1)
+            data += compression.compress(encode(columns))
             row = own[0] if number else first, with_checksum(data)
             tables.db.execute(f"REPLACE INTO {self.blocks} VALUES (?, ?)", row)
 
@@ -216,5 +216,5 @@ def _hash(graph: str) -> bytes:
 def _unpacked(stored: bytes) -> Graphs:
     """Its callers share the result, and do not change it."""
     data = without_checksum(stored)
-    columns = decode(zstandard.decompress(data[1 + data[0] * _HASH_BYTES :]), list[list[Any]])
+    columns = decode(compression.decompress(data[1 + data[0] * _HASH_BYTES :]), list[list[Any]])
     return {graph: list(rows) for graph, rows in groupby(zip(*columns, strict=True), _graph_of)}

@@ -13,8 +13,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
-import zstandard
-
+from eventcloud import compression
 from eventcloud.errors import DamageError, DiskFullError, StorageError
 from eventcloud.wire.codec import decode, encode
 
@@ -121,11 +120,11 @@ def compressed(data: bytes) -> bytes:
 
     The last differs between releases of zstd, so replicas compare and export the data itself.
     """
-    return with_checksum(len(data).to_bytes(SIZE_BYTES) + zstandard.compress(data, 1))
+    return with_checksum(len(data).to_bytes(SIZE_BYTES) + compression.compress(data))
 
 
 def decompressed(stored: bytes) -> bytes:
-    return zstandard.decompress(without_checksum(stored)[SIZE_BYTES:])
+    return compression.decompress(without_checksum(stored)[SIZE_BYTES:])
 
 
 def dump(value: object) -> bytes:

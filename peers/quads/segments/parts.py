@@ -18,9 +18,9 @@ from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
-import zstandard
 from numpy.typing import NDArray
 
+from eventcloud import compression
 from eventcloud.peers.quads.segments.content import Content
 from eventcloud.peers.quads.segments.summary import Summary
 from eventcloud.sparql.engine.columns.arrays import starts_of_runs
@@ -98,6 +98,8 @@ class PartMaker:
         codes = content.predicates[starts]
         pairs = np.sort(places << 32 | content.objects)
         magnitudes = self._literal_facts().magnitudes.take(content.objects, mode="clip")
+        is_new = is_first | starts_of_runs([content.subjects, content.objects])
+        is_addition = (content.stamps & 1 == 0).take(content.changes)
         return {
             "code": codes,
             "text": np.array([content.terms[code - 1] for code in codes.tolist()], object),
@@ -106,6 +108,7 @@ class PartMaker:
             "objects": np.bincount(pairs[starts_of_runs([pairs])] >> 32),
             "lowest": np.fmin.reduceat(magnitudes, starts),
             "highest": np.fmax.reduceat(magnitudes, starts),
+            "is_plain": np.logical_and.reduceat(is_new & is_addition, starts),
         }
 
 
@@ -119,7 +122,7 @@ def _pyarrow() -> Any:
 
 def encode_part(name: str, table: Table) -> bytes:
     if name.startswith("text-"):
-        return zstandard.compress("\n".join(table["text"].tolist()).encode(), 1)
+        return compression.compress("\n".join(table["text"].tolist()).encode())
     pyarrow = _pyarrow()
     sink = pyarrow.BufferOutputStream()
     pyarrow.parquet.write_table(
@@ -136,7 +139,7 @@ def encode_part(name: str, table: Table) -> bytes:
 
 def decode_part(name: str, data: bytes) -> Table:
     if name.startswith("text-"):
-        return {"text": np.fromiter(zstandard.decompress(data).decode().split("\n"), object)}
+        return {"text": np.fromiter(compression.decompress(data).decode().split("\n"), object)}
     pyarrow = _pyarrow()
     table = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)).read(use_threads=False)
     return {key: table.column(key).to_numpy() for key in table.column_names}

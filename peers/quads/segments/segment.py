@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from eventcloud.geometry.points import GRAPH, OBJECT, PREDICATE, SUBJECT
-from eventcloud.peers.quads.segments.cache import Cache
+from eventcloud.peers.quads.segments.cache import Cache, Worth
 from eventcloud.peers.quads.segments.content import Content
 from eventcloud.peers.quads.segments.parts import Loader, PartMaker, part_names, summary_of
 from eventcloud.peers.quads.segments.summary import Summary
@@ -33,6 +33,8 @@ class Predicate(NamedTuple):
     objects: int
     lowest: float
     highest: float
+    is_plain: bool
+    """Whether its rows are all additions, of different triples."""
 
 
 class _Predicates(NamedTuple):
@@ -57,7 +59,8 @@ class Segment:
 
     def derived(self, key: Any, compute: Callable[..., _Value], *arguments: Any) -> _Value:
         """Caches what takes a pass over the rows to work out."""
-        return self._cache.get(key, self._slowly, compute, arguments)  # type: ignore[no-any-return]
+        found: _Value = self._cache.get(key, Worth.DERIVED, self._slowly, compute, arguments)
+        return found
 
     def _slowly(self, compute: Callable[..., _Value], arguments: tuple[Any, ...]) -> _Value:
         if self.rows > QUICK_ITEMS:
@@ -69,7 +72,7 @@ class Segment:
         return self._predicates().by_term
 
     def _predicates(self) -> _Predicates:
-        return self._cache.get("predicates", self._read_predicates)
+        return self._cache.get("predicates", Worth.DERIVED, self._read_predicates)
 
     def _read_predicates(self) -> _Predicates:
         part = self.load("predicates")
@@ -104,10 +107,10 @@ class Segment:
         return self._changes()[1]
 
     def _changes(self) -> tuple[Ints, ...]:
-        return self._cache.get("graphs", self._read, "graphs")
+        return self._cache.get("graphs", Worth.COLUMN, self._read, "graphs")
 
     def _stored(self, name: str, rows: Rows) -> Ints:
-        [column] = self._cache.get(name, self._read, name)
+        [column] = self._cache.get(name, Worth.COLUMN, self._read, name)
         return column[rows] if isinstance(rows, slice) else column.take(rows)
 
     def _read(self, name: str) -> tuple[Ints, ...]:
@@ -115,7 +118,8 @@ class Segment:
 
     def magnitudes(self, rows: slice) -> Floats:
         """Those of the objects in some rows, such as a predicate's."""
-        return self._cache.get(("magnitudes", rows.start, rows.stop), self._magnitudes, rows)
+        key = "magnitudes", rows.start, rows.stop
+        return self._cache.get(key, Worth.COLUMN, self._magnitudes, rows)
 
     def _magnitudes(self, rows: slice) -> Floats:
         return self.terms.facts().magnitudes.take(self.column(OBJECT, rows), mode="clip")

@@ -68,6 +68,14 @@ class Selection:
     def is_whole_span(self) -> bool:
         return not (self.codes or self.object_range) and self.allowed is None
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether its span is known to hold only additions, and each triple once."""
+        summary = self.segment.summary
+        if self.predicate:
+            return self.predicate.is_plain
+        return not (summary.has_repeats or summary.removals)
+
     def rows(self) -> Rows:
         return self.span if self.is_whole_span else self.span.start + self.mask().nonzero()[0]
 

@@ -9,7 +9,6 @@ import numpy as np
 from eventcloud.geometry.points import AXES, GRAPH
 from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.peers.access.graphs import Prefixes
-from eventcloud.peers.quads.segments import visibility
 from eventcloud.peers.quads.segments.segment import Rows, Segment
 from eventcloud.peers.quads.segments.selection import (
     KeyColumn,
@@ -19,6 +18,7 @@ from eventcloud.peers.quads.segments.selection import (
     scan_of,
     size_of,
 )
+from eventcloud.peers.quads.segments.visibility import in_union, present
 from eventcloud.rdf.terms import ANY_QUAD, Term
 from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.engine.columns.arrays import Ints, Mask
@@ -164,12 +164,7 @@ def _visible(scan: ColumnScan, own: Selection, rivals: list[Selection]) -> Mask 
     """Only a segment that may match the same scan can have another record of a triple that does."""
     segments = [each.segment for each in rivals]
     if own.visible is None or own.visible[0] != segments:
-        is_union = scan.is_union
-        mask = (
-            visibility.in_union(own, rivals)
-            if is_union
-            else visibility.present(own.segment, segments)
-        )
+        mask = in_union(own, rivals) if scan.is_union else present(own, segments)
         own.visible = segments, mask
     return own.visible[1]
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from eventcloud.peers.quads.segments.cache import Cache
+from eventcloud.peers.quads.segments.cache import Cache, Worth, text_size_of
 from eventcloud.peers.quads.segments.parts import BLOCK_TERMS, Loader
 from eventcloud.peers.quads.segments.summary import Summary
 from eventcloud.rdf.terms import Term
@@ -23,7 +23,6 @@ from eventcloud.sparql.typed import Kind
 QUICK_ITEMS = 20_000
 """Deriving something from more rows or terms than this is left to a thread."""
 _QUICK_BLOCKS = 8
-_STRING_BYTES = 60
 _ages = count()
 
 
@@ -49,10 +48,12 @@ class SegmentTerms(Dictionary):
         self._cache = cache
 
     def texts(self, codes: Ints) -> list[Term | None]:
+        if len(codes) <= _QUICK_BLOCKS:
+            return [self.text(code) if code else None for code in codes.tolist()]
         return self.text_array(codes).tolist()  # type: ignore[no-any-return]
 
     def text_array(self, codes: Ints) -> NDArray[Any]:
-        texts = self._cache.get("texts", self._no_texts)
+        texts = self._cache.get("texts", Worth.TEXT, self._no_texts)
         blocks = (codes - 1) // BLOCK_TERMS  # code 0 is in the last, which holds no term
         is_loaded = texts.is_loaded.take(blocks)
         if not is_loaded.all():
@@ -64,10 +65,12 @@ class SegmentTerms(Dictionary):
         return texts.by_code.take(codes)
 
     def text(self, code: int) -> Term:
-        texts = self._cache.get("texts", self._no_texts)
-        if texts.by_code[code] is None:
-            self._load_block(texts, (code - 1) // BLOCK_TERMS)
-        return texts.by_code[code]  # type: ignore[no-any-return]
+        """It keeps just the term's block, where `text_array` keeps room for every term."""
+        block, place = divmod(code - 1, BLOCK_TERMS)
+        return self._cache.get(block, Worth.TEXT, self._read_block, block)[place]
+
+    def _read_block(self, block: int) -> list[Term]:
+        return self._load(f"text-{block}")["text"].tolist()  # type: ignore[no-any-return]
 
     def _no_texts(self) -> _Texts:
         is_loaded = np.zeros(self.size // BLOCK_TERMS + 2, np.bool_)
@@ -78,10 +81,10 @@ class SegmentTerms(Dictionary):
         terms, start = self._load(f"text-{block}")["text"], 1 + block * BLOCK_TERMS
         texts.by_code[start : start + len(terms)] = terms
         texts.is_loaded[block] = True
-        self._cache.grow("texts", len(terms) * _STRING_BYTES + sum(map(len, terms)))
+        self._cache.grow("texts", text_size_of(terms))
 
     def facts(self) -> Facts:
-        return self._cache.get("facts", self._read_facts)
+        return self._cache.get("facts", Worth.COLUMN, self._read_facts)
 
     def _read_facts(self) -> Facts:
         stored, summary = Facts(**self._load("facts")), self._summary
@@ -124,11 +127,13 @@ class SegmentTerms(Dictionary):
         Events mostly have subjects of their own, so that is the usual case, and it takes no pass.
         """
         table, first_iri = None, self._summary.first_iri
+        bounds = np.array([lowest, highest + 1], np.int32)
         for literals in [True] * (lowest < first_iri) + [False] * (highest >= first_iri):
             own, theirs = self._shared(target, literals)
-            if len(own) and own.searchsorted(lowest) < own.searchsorted(highest, "right"):
+            start, end = own.searchsorted(bounds).tolist()
+            if start < end:
                 table = np.zeros(self.size, np.int32) if table is None else table
-                table[own] = theirs
+                table[own[start:end]] = theirs[start:end]
         return None if table is None else table.take(codes)
 
     def _shared(self, other: "SegmentTerms", literals: bool) -> tuple[Ints, Ints]:
@@ -136,7 +141,7 @@ class SegmentTerms(Dictionary):
         if self.age < other.age:
             return other._shared(self, literals)[::-1]
         key = "shared", other.age, literals
-        return self._cache.get(key, self._find_shared, other, literals)
+        return self._cache.get(key, Worth.DERIVED, self._find_shared, other, literals)
 
     def _find_shared(self, other: "SegmentTerms", literals: bool) -> tuple[Ints, Ints]:
         if self.size > other.size:
@@ -153,10 +158,10 @@ class SegmentTerms(Dictionary):
         theirs = other._confirmed(theirs, self.texts(own))
         order = own.argsort()  # which sorts theirs too
         order = order[theirs[order] != 0]
-        return own[order].astype(np.int64), theirs[order].astype(np.int64)
+        return own[order], theirs[order]
 
     def _hashes(self) -> tuple[Ints, Ints]:
-        return self._cache.get("hashes", self._read_hashes)
+        return self._cache.get("hashes", Worth.COLUMN, self._read_hashes)
 
     def _read_hashes(self) -> tuple[Ints, Ints]:
         part = self._load("hashes")

@@ -29,69 +29,86 @@ class Runs(NamedTuple):
     firsts: Ints
     lasts: Ints
 
+    def take(self, places: Ints | Mask | slice) -> "Runs":
+        return Runs(self.firsts[places], self.lasts[places])
 
-def present(segment: Segment, others: Sequence[Segment]) -> Mask | None:
-    """The rows that are their quad's latest record, and an addition. None if all are."""
-    mask = None
-    if segment.summary.has_repeats or segment.summary.removals:
-        mask = segment.derived("present", _latest_additions, segment)
+
+def present(own: Selection, others: Sequence[Segment]) -> Mask | None:
+    """The rows that are their quad's latest record, and an addition. None if all are.
+
+    It looks only at the selection's span, and says nothing of the segment's other rows.
+    """
+    segment, absent = own.segment, []
+    if not own.is_plain:
+        absent.append(segment.derived("superseded", _superseded, segment))
     for other in others:
-        if other is segment or not len(twins(segment, other, TRIPLES)[0].lasts):
-            continue
-        outranked = segment.derived(("outranked", other.terms.age), _outranked, segment, other)
-        if len(outranked):
-            mask = np.ones(segment.rows, np.bool_) if mask is None else mask.copy()
-            mask[outranked] = False
-    return mask
+        if other is not segment and len(_twins_within(own, other)[0].lasts):
+            key = "outranked", other.terms.age
+            absent.append(segment.derived(key, _outranked, segment, other))
+    return _all_but(segment, [rows[_within(rows, own.span)] for rows in absent])
 
 
 def in_union(own: Selection, all_selections: Sequence[Selection]) -> Mask | None:
     """As `present`, but of the rows in the graphs being read, only the first for each triple."""
     segment, segments = own.segment, [each.segment for each in all_selections]
-    shared = [
-        (other, found)
-        for other in all_selections[: segments.index(segment)]
-        if len((found := twins(segment, other.segment, TRIPLES))[0].lasts)
-    ]
-    if not shared and not segment.summary.has_repeats:
-        return present(segment, segments)
-    counts = _running_count(own, segments)
-    mask = np.zeros(segment.rows, np.bool_)
-    mask[_first_counted(all_runs(segment, TRIPLES), counts)] = True
-    for other, (mine, theirs) in shared:
-        other_counts = _running_count(other, segments)
-        taken = other_counts[theirs.lasts + 1] > other_counts[theirs.firsts]
-        mask[_first_counted(Runs(mine.firsts[taken], mine.lasts[taken]), counts)] = False
+    mask, taken = present(own, segments), []
+    for other in all_selections[: segments.index(segment)]:
+        mine, theirs = _twins_within(own, other.segment)
+        if len(mine.firsts):
+            their_mask = present(other, segments)
+            all_count = their_mask is None and other.allowed is None
+            places = slice(None) if all_count else _counted(other, theirs, their_mask)[0]
+            taken.append(mine.firsts[places])
+    is_first = _all_but(segment, taken)
+    if not own.is_plain:
+        repeats = segment.derived("repeats", _repeats, segment)
+        if len((repeats := repeats.take(_within(repeats.firsts, own.span))).firsts):
+            is_first = np.ones(segment.rows, np.bool_) if is_first is None else is_first
+            places, rows = _counted(own, repeats, mask)
+            is_first[rows] = arrays.starts_of_runs([places]) & is_first[repeats.firsts[places]]
+    return mask if is_first is None else is_first if mask is None else is_first & mask
+
+
+def _all_but(segment: Segment, left_out: list[Ints]) -> Mask | None:
+    if not any(map(len, left_out)):
+        return None
+    mask = np.ones(segment.rows, np.bool_)
+    for rows in left_out:
+        mask[rows] = False
     return mask
 
 
-def _first_counted(runs: Runs, counts: Ints) -> Ints:
-    """The first row that counts, of each run that has one."""
-    before = counts[runs.firsts]
-    return counts.searchsorted(before[counts[runs.lasts + 1] > before], "right") - 1
+def _within(rows: Ints, span: slice) -> slice:
+    """The places of those of some sorted rows that lie in the span."""
+    return slice(*rows.searchsorted(np.array([span.start, span.stop], rows.dtype)).tolist())
 
 
-def _running_count(selection: Selection, segments: Sequence[Segment]) -> Ints:
-    """For each row, and the end, how many before it are present in the graphs being read."""
-    segment = selection.segment
-    if segment.rows > QUICK_ITEMS:
+def _twins_within(own: Selection, other: Segment) -> tuple[Runs, Runs]:
+    mine, theirs = twins(own.segment, other, TRIPLES)
+    if not len(mine.firsts):
+        return mine, theirs
+    places = _within(mine.firsts, own.span)
+    return mine.take(places), theirs.take(places)
+
+
+def _counted(selection: Selection, runs: Runs, mask: Mask | None) -> tuple[Ints, Ints]:
+    """The runs' rows that are present in the graphs being read, each after its run's place."""
+    sizes = runs.lasts - runs.firsts + 1
+    if sizes.sum() > QUICK_ITEMS:
         before_blocking()
-    mask = present(segment, segments)
+    [(places, rows)] = arrays.expand(runs.firsts, sizes, selection.segment.rows)
+    counts = np.ones(len(rows), np.bool_) if mask is None else mask[rows]
     if selection.allowed is not None:
-        is_allowed = selection.is_allowed(slice(0, segment.rows))
-        mask = is_allowed if mask is None else mask & is_allowed
-    counts = np.arange(segment.rows + 1, dtype=np.int32)
-    if mask is not None:
-        mask.cumsum(out=counts[1:])
-    return counts
+        counts &= selection.is_allowed(rows)
+    return places[counts], rows[counts]
 
 
 def all_runs(segment: Segment, width: int) -> Runs:
-    return segment.derived(("runs", width), _runs_among, segment, width, slice(0, segment.rows))
+    return _runs_among(segment, width, slice(0, segment.rows))
 
 
 def twins(segment: Segment, other: Segment, width: int) -> tuple[Runs, Runs]:
-    """The runs of the one segment that the other has too, and those of the other, in step."""
+    """The runs that both segments have: those of the one and of the other, in step and in order."""
     if segment.terms.age < other.terms.age:
         return twins(other, segment, width)[::-1]
     return segment.derived(("twins", other.terms.age, width), _twins, segment, other, width)
@@ -122,9 +139,7 @@ def _twins(segment: Segment, other: Segment, width: int) -> tuple[Runs, Runs]:
     left = [Key(codes, other.terms.size) for codes in keys.values()]
     right = [other.column(at, theirs.lasts) for at in keys]
     for own, places in arrays.join(left, right, segment.rows):  # one at most, as runs are distinct
-        return Runs(mine.firsts[own], mine.lasts[own]), Runs(
-            theirs.firsts[places], theirs.lasts[places]
-        )
+        return mine.take(own), theirs.take(places)
     return none, none
 
 
@@ -137,11 +152,17 @@ def _runs_among(segment: Segment, width: int, rows: Rows) -> Runs:
     return Runs(numbers[is_first], numbers[np.roll(is_first, -1)])
 
 
-def _latest_additions(segment: Segment) -> Mask:
-    lasts = _runs_among(segment, QUADS, slice(0, segment.rows)).lasts
-    mask = np.zeros(segment.rows, np.bool_)
-    mask[lasts] = segment.stamps(lasts) & 1 == 0
-    return mask
+def _repeats(segment: Segment) -> Runs:
+    runs = all_runs(segment, TRIPLES)
+    return runs.take(runs.firsts < runs.lasts)
+
+
+def _superseded(segment: Segment) -> Ints:
+    """The rows that are removals, or not their quad's last record in the segment."""
+    lasts = all_runs(segment, QUADS).lasts
+    is_superseded = np.ones(segment.rows, np.bool_)
+    is_superseded[lasts] = segment.stamps(lasts) & 1
+    return is_superseded.nonzero()[0].astype(np.int32)
 
 
 def _outranked(segment: Segment, other: Segment) -> Ints:

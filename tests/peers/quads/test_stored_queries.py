@@ -10,10 +10,11 @@ from eventcloud.geometry.points import SIDE, quad_point
 from eventcloud.peers.access.graphs import reaches
 from eventcloud.peers.quads.commands import Compact, CountZone
 from eventcloud.peers.quads.segments import cache, parts, segment, selection, terms, visibility
+from eventcloud.peers.quads.segments.content import Content, build
 from eventcloud.peers.quads.segments.snapshot import Snapshot
 from eventcloud.peers.quads.tables.store import store_of
 from eventcloud.peers.zones.tables import reshaping
-from eventcloud.rdf.batch import Change, changes_of
+from eventcloud.rdf.batch import Batch, Change, changes_of, pack
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.sparql.engine.columns import dictionary
 from eventcloud.sparql.inputs import QueryInputs
@@ -148,3 +149,21 @@ def test_a_reading_outlives_the_merge_of_its_segments_and_the_closing_of_its_fil
     for number, reading in enumerate(readings, 1):
         found = answer(reading.segments, "SELECT ?s ?p ?o ?g { GRAPH ?g { ?s ?p ?o } }")
         assert found == canonical(quads[: 4 * number])
+
+
+def test_a_pass_over_more_text_than_the_cache_holds_leaves_the_columns_in_it(monkeypatch):
+    monkeypatch.setattr(cache, "CACHE_BYTES", 1_500_000)
+    loaded = []
+
+    def stored(number):
+        names = (f"<urn:{number}:{n}:{'x' * 100}>" for n in range(2000))
+        change = Change("<urn:g>", 1, [(name, "<urn:p>", '"1"') for name in names], [])
+        found = segment.Segment.in_memory(build([Content.of(Batch(pack([change])))]))
+        return segment.Segment(found.summary, lambda part: loaded.append(part) or found.load(part))
+
+    segments, count = list(map(stored, range(10))), "SELECT (COUNT(*) AS ?n) { ?s ?p ?o }"
+    expected = answer(segments, count)
+    assert len(answer(segments, "SELECT * { ?s ?p ?o }")) == 20_000
+    loaded.clear()
+    assert answer(segments, count) == expected
+    assert loaded == []

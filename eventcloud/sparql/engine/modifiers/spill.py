@@ -7,10 +7,10 @@ from itertools import chain
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-import zstandard
 from mmh3 import mmh3_32_uintdigest
 from msgspec import msgpack
 
+from eventcloud import compression
 from eventcloud.errors import QueryError
 from eventcloud.sparql.blocking import before_blocking
 from eventcloud.sparql.budget import ENTRY_BYTES, Budget
@@ -47,7 +47,7 @@ class Spill:
         for column in batch.columns:
             texts.append((yield from column.texts()))
         text = msgpack.encode(texts)
-        packed = zstandard.compress(text, 1)
+        packed = compression.compress(text)
         if self._budget.spend(batch.size * len(texts) // 4 + len(text) // 500):
             yield PAUSE
         if len(packed) <= self._room_bytes:
@@ -67,7 +67,7 @@ class Spill:
             packed = yield from call(self._read, *packed)
         if self._budget.spend(chunk.text_bytes // 200):
             yield PAUSE
-        return msgpack.decode(zstandard.decompress(packed), type=list[Any])
+        return msgpack.decode(compression.decompress(packed), type=list[Any])
 
     def _write(self, offset: int, packed: bytes) -> None:
         with self._on_disk() as file:
