@@ -1,9 +1,6 @@
 """A peer as a process of its own: it opens its folder, runs, and outlasts a full disk."""
 
-import ctypes
-import gc
 import logging
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -12,20 +9,18 @@ from pathlib import Path
 import trio
 
 from eventcloud.errors import DiskFullError, InputError
-from eventcloud.limits import MIB
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.control.elasticity.folders import peers_in
 from eventcloud.peers.peer import run_peer
 from eventcloud.peers.storage.disk import DataFolder
 from eventcloud.peers.storage.wal import WAL_FILE
+from eventcloud.peers.tuning import tune_allocator, tune_interpreter
 from eventcloud.waiting import task_group
 from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 
 _LOOK_FOR_ROOM_EVERY_S = 2.0
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-"""From glibc's malloc.h."""
 
 
 def check_peer_folder(data: Path) -> None:
@@ -53,8 +48,8 @@ async def keep_peer_running(
         with suppress(BrokenPipeError):  # whoever waited for `ready` need not have stayed
             announce("left the cloud")
 
-    _tune_interpreter()
-    _tune_allocator()
+    tune_interpreter()
+    tune_allocator()
     with DataFolder(data) as disk:
         while True:
             try:
@@ -70,18 +65,3 @@ async def _wait_for_room(disk: DataFolder) -> None:
         space = await disk.run(disk.space)
         if space.free_bytes >= space.full_reserve_bytes:
             return
-
-
-def _tune_interpreter() -> None:
-    """Makes garbage collections rare and short, and has the disk thread yield the GIL sooner."""
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
-    sys.setswitchinterval(0.001)
-
-
-def _tune_allocator() -> None:
-    """Has glibc reuse freed buffers, across threads, rather than fault in new pages for each."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_THRESHOLD, 4 * MIB)
-        mallopt(_M_TRIM_THRESHOLD, 32 * MIB)

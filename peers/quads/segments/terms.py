@@ -22,7 +22,7 @@ from eventcloud.sparql.typed import Kind
 
 QUICK_ITEMS = 20_000
 """Deriving something from more rows or terms than this is left to a thread."""
-_QUICK_BLOCKS = 8
+_QUICK_BLOCKS, _FEW_TERMS = 8, 64
 _ages = count()
 
 
@@ -48,9 +48,13 @@ class SegmentTerms(Dictionary):
         self._cache = cache
 
     def texts(self, codes: Ints) -> list[Term | None]:
-        if len(codes) <= _QUICK_BLOCKS:
-            return [self.text(code) if code else None for code in codes.tolist()]
-        return self.text_array(codes).tolist()  # type: ignore[no-any-return]
+        if len(codes) > _FEW_TERMS:
+            return self.text_array(codes).tolist()  # type: ignore[no-any-return]
+        if len(few := codes.tolist()) > _QUICK_BLOCKS:
+            blocks = {(code - 1) // BLOCK_TERMS for code in few}
+            if sum(block not in self._cache.entries for block in blocks) > _QUICK_BLOCKS:
+                before_blocking()
+        return [self.text(code) if code else None for code in few]
 
     def text_array(self, codes: Ints) -> NDArray[Any]:
         texts = self._cache.get("texts", Worth.TEXT, self._no_texts)
