@@ -13,7 +13,7 @@ Requests that have to wait, or to ask other zones, are served by services: see `
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from eventcloud.peers.dispatch import allow
 from eventcloud.peers.storage.disk_space import DiskUse
@@ -22,7 +22,17 @@ from eventcloud.wire.codec import Request
 from eventcloud.wire.security.tokens import Right
 
 _Request = TypeVar("_Request", bound=Request[Any])
+_Result = TypeVar("_Result")
 _Function = TypeVar("_Function", bound=Callable[[Tables, Any], Any])
+
+
+@dataclass(frozen=True)
+class Later(Generic[_Result]):
+    """A result that takes long to work out, and needs the tables no more. The file's turn ends, and
+    `ZoneFile.finish` does the work. It must be safe to start twice.
+    """
+
+    work: Callable[[], _Result]
 
 
 @dataclass
@@ -62,7 +72,10 @@ def read(
     inline: bool | Callable[[_Request], bool] = False,
     rights: Sequence[Right] = (),
 ) -> Callable[[_Function], _Function]:
-    """Declares the function that answers a read. It is `inline` if it takes a few seeks at most."""
+    """Declares the function that answers a read, perhaps `Later`.
+
+    It is `inline` if it takes a few seeks at most.
+    """
     return partial(_declare, READS, kind, inline, lambda _: None, rights)
 
 

@@ -82,6 +82,8 @@ class TableSpec:
     """Takes in a page of records, and changes nothing if it comes again. By default, inserts it."""
     records: Callable[[Tables, Sequence[Any]], Records] | None = None
     """For a table whose rows are packed: its records after a key. By default, they are its rows."""
+    view: Callable[[Tables], Callable[[Sequence[Any]], Records]] | None = None
+    """In place of `records`, for a table that can be read after the turn, as it was during it."""
     compared: bool = True
     """Whether digests cover it."""
     upkeep: Callable[[Tables, bool], Job | None] | None = None
@@ -107,11 +109,11 @@ def tables_placed(placement: type) -> list[TableSpec]:
 
 def records_of(tables: Tables, table: TableSpec, after: Sequence[Any]) -> Records:
     """The table's records after that key, or all after an empty one. The caller closes it."""
-    return (
-        table.records(tables, after)
-        if table.records
-        else rows_of(tables, table.name, table.key, after)
-    )
+    if table.view:
+        return table.view(tables)(after)
+    if table.records:
+        return table.records(tables, after)
+    return rows_of(tables, table.name, table.key, after)
 
 
 def rows_of(tables: Tables, table: str, order: str, after: Sequence[Any]) -> Records:

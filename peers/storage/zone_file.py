@@ -7,7 +7,7 @@ all that follows.
 """
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from copy import copy
 from functools import partial
 from operator import attrgetter
@@ -17,7 +17,7 @@ import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from eventcloud.errors import Error, LimitError, StorageError
+from eventcloud.errors import Error, LimitError, StorageError, UnavailableError
 from eventcloud.limits import MIB
 from eventcloud.peers.dispatch import Effect
 from eventcloud.peers.raft.log import LogEntry, Position
@@ -31,6 +31,7 @@ from eventcloud.peers.storage.disk import (
     with_reserve,
 )
 from eventcloud.peers.storage.migration import upgrade_command
+from eventcloud.peers.storage.operations import Later
 from eventcloud.peers.storage.schema import Job, Outcome
 from eventcloud.peers.storage.sql import (
     check_integrity,
@@ -41,6 +42,7 @@ from eventcloud.peers.storage.sql import (
 from eventcloud.peers.storage.state_machine import COMMANDS, TABLES, file_schema
 from eventcloud.peers.storage.tables import Tables, ZoneState
 from eventcloud.peers.zones.commands import RaiseEpoch, Thaw
+from eventcloud.sparql.blocking import WouldBlock, without_blocking
 from eventcloud.wire.codec import Message, Request, decode, encode, request_from
 from eventcloud.wire.messages.cloud import RedirectError
 
@@ -169,6 +171,16 @@ class ZoneFile:
             return await self.disk.run(guarded, inline=inline)
         finally:
             self._lock.release()
+
+    async def finish(self, later: Later[Result], *, inline: bool = False) -> Result:
+        """Works out a result while others have their turns. `inline` tries that here first."""
+        try:
+            with suppress(WouldBlock):
+                if inline:
+                    return without_blocking(later.work)
+            return await self.disk.run(later.work)
+        except UnavailableError:  # the file was closed meanwhile
+            raise RedirectError from None
 
     async def sync(self) -> None:
         """Makes all that was applied durable."""

@@ -23,6 +23,7 @@ from eventcloud.peers.quads.commands import CountZone, ScanZone
 from eventcloud.peers.storage.disk import Result
 from eventcloud.peers.storage.effects import Reloaded
 from eventcloud.peers.storage.log_schema import novelty_in
+from eventcloud.peers.storage.operations import Later
 from eventcloud.peers.storage.state_machine import COMMANDS, READS
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.storage.zone_file import LoggedCommand
@@ -218,7 +219,10 @@ class Leadership:
                 self._confirmed_for.append(query_id)
         operation = READS[type(request)]
         inline = operation.is_inline(request)
-        return cast(Reply, await self.read_local(operation.run, request, inline=inline))
+        reply = await self.read_local(operation.run, request, inline=inline)
+        if isinstance(reply, Later):
+            reply = await self.replica.finish(reply, inline=inline)
+        return cast(Reply, reply)
 
     async def read_local(
         self,

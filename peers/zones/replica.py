@@ -18,6 +18,8 @@ from eventcloud.peers.dispatch import Effect
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.raft.log import LogEntry
 from eventcloud.peers.raft.replicated_log import ReplicatedLog
+from eventcloud.peers.storage.disk import Result
+from eventcloud.peers.storage.operations import Later
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import LoggedCommand, ZoneFile
 from eventcloud.peers.zones.admission import DiskAdmission
@@ -153,6 +155,14 @@ class Replica:
         assert position.index not in self._proposals
         proposal = self._proposals[position.index] = Proposal(position.term, logged)
         return proposal
+
+    async def finish(self, later: Later[Result], *, inline: bool = False) -> Result:
+        """See `ZoneFile.finish`. If it meets damage, the replica stops, to be rebuilt."""
+        try:
+            return await self.file.finish(later, inline=inline)
+        except StorageError as error:
+            self.fail(error)
+            raise RedirectError from None
 
     def fail(self, error: StorageError) -> None:
         """Stops the replica, because its file cannot be used."""

@@ -230,7 +230,10 @@ class _Trial:
 
 async def _holds_its_share(replica: Replica, points: dict[Quad, Point]) -> bool:
     def compare(tables: Tables) -> bool:
-        box, page = box_of(tables.state.cuts), scans.scan(tables, ScanZone([ANY_QUAD], 1 << 20))
+        box, page = (
+            box_of(tables.state.cuts),
+            scans.scan(tables, ScanZone([ANY_QUAD], 1 << 20)).work(),
+        )
         held = {quad for quad in split_quads(page.quads) if quad[1] != "<urn:value>"}
         return held == {quad for quad, point in points.items() if box.contains(point)}
 

@@ -82,7 +82,7 @@ async def stored_rows(world, table):
 
     def count(tables):
         if table == "quads":
-            return count_all(tables)
+            return count_all(tables).work()
         if " WHERE " in table:
             return tables.db.scalar(f"SELECT count(*) FROM {table}")
         if table != "past":

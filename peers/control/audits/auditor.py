@@ -24,7 +24,8 @@ from eventcloud.peers.control.audits.policy import Audit, FailedCheck
 from eventcloud.peers.control.audits.probes import Probe, names_within
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.quads.commands import Index
-from eventcloud.peers.storage.digests import Attest, Digest
+from eventcloud.peers.storage.digests import Attest
+from eventcloud.peers.storage.operations import Later
 from eventcloud.peers.subscriptions.commands import Deliver
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.replica import Replica
@@ -71,10 +72,14 @@ class Auditor:
     evictions: EvictionService
     environment: Environment
     _auditors: dict[Replica, "_ReplicaAuditor"] = field(default_factory=dict, init=False)
+    _tasks: trio.Nursery | None = field(default=None, init=False)
 
     def applied(self, replica: Replica, index: int, command: Request[Any], result: object) -> None:
         """Told of each command that a replica here has applied, and of its result."""
-        self._auditor_of(replica).applied(index, command, result)
+        auditor = self._auditor_of(replica)
+        auditor.applied(command)
+        if self._tasks and isinstance(command, Attest) and isinstance(result, Later):
+            self._tasks.start_soon(auditor.comparisons.attest, index, command, result)
 
     def hear_attestation(self, sender: PeerId, attestation: Attestation) -> None:
         if replica := self.replicas.get(attestation.zone):
@@ -89,9 +94,13 @@ class Auditor:
     async def run(self) -> None:
         async with task_group() as tasks:
             tasks.start_soon(self._watch_for_copies, tasks)
-            while True:
-                await nap(_POLL_S)
-                self._begin_what_is_due(tasks)
+            self._tasks = tasks
+            try:
+                while True:
+                    await nap(_POLL_S)
+                    self._begin_what_is_due(tasks)
+            finally:
+                self._tasks = None
 
     async def _watch_for_copies(self, tasks: trio.Nursery) -> NoReturn:
         """Starts checks as soon as a replica arrives, while a new cloud's zones are still small."""
@@ -129,9 +138,7 @@ class _ReplicaAuditor:
         self._next_extra_check_at: dict[PeerId, float] = {}
         self._early_sweeps = _EARLY_SWEEPS
 
-    def applied(self, index: int, command: Request[Any], result: object) -> None:
-        if isinstance(command, Attest) and isinstance(result, Digest):
-            self.comparisons.applied(index, command, result)
+    def applied(self, command: Request[Any]) -> None:
         self._has_traffic = self._has_traffic or _is_traffic(command)
         if self._probe:
             self._probe.applied(command)

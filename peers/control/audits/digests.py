@@ -14,10 +14,10 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property
 from hashlib import sha256
 from random import Random
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, cast
 
 import trio
 from msgspec import Meta
@@ -28,11 +28,12 @@ from eventcloud.peers.control.audits.ranges import samples
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.digests import DIGEST_VERSION, Attest, Digest, TableRange
+from eventcloud.peers.storage.operations import Later
 from eventcloud.peers.zones.leadership import LeaderService
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.waiting import Signal
 from eventcloud.wire.codec import Request
-from eventcloud.wire.messages.cloud import PeerId, ZoneId
+from eventcloud.wire.messages.cloud import PeerId, RedirectError, ZoneId
 
 log = logging.getLogger(__name__)
 
@@ -63,10 +64,16 @@ class Attestation(Request[None], frozen=True):
 class DigestService(LeaderService):
     """The leader's part: it logs an `Attest` for any replica, and does not reveal the digest."""
 
+    @cached_property
+    def _one_at_a_time(self) -> trio.Lock:
+        return trio.Lock()
+
     @serves(Attest)
     async def _attest(self, command: Attest) -> None:
-        await self.leadership.commit(command)
-        self.leadership.replica.log.broadcast_commit()
+        async with self._one_at_a_time:
+            later = cast(Later[Digest], await self.leadership.commit(command))
+            self.leadership.replica.log.broadcast_commit()
+            await self.leadership.replica.finish(later)
 
 
 @dataclass
@@ -123,6 +130,7 @@ class Comparisons:
         self._early: dict[PeerId, dict[tuple[int, bytes], Attestation]] = {}
         """From those that applied a round before this replica did."""
         self._round_changed = Signal()
+        self._unfinished = 0
         self._next = TableRange()
         self._disputed: list[TableRange] = []
         self._missed = Counter[PeerId]()
@@ -139,8 +147,9 @@ class Comparisons:
         replica, ranges, self._disputed = self._replica, self._disputed, []
         is_onward, leadership = not ranges, (replica.log.term, replica.log.leader)
         if is_onward:
-            ranges = [self._next]
-            ranges += await replica.file.read(partial(samples, random=self._random))
+            sampling = await replica.file.read(lambda tables: samples(tables, self._random))
+            sampled = await replica.finish(sampling)
+            ranges = [self._next, *sampled]
         this = await self._log(ranges)
         with trio.move_on_after(_GRACE_S):
             await self._round_changed.until(lambda: len(this.heard) == len(this.voters))
@@ -156,11 +165,18 @@ class Comparisons:
         this = await self._log(ranges)
         await self._round_changed.until(lambda: this.is_backed)
 
-    def applied(self, index: int, command: Attest, digest: Digest) -> None:
+    async def attest(self, index: int, command: Attest, later: Later[Digest]) -> None:
         """Starts a round, once this replica has applied its command, and tells the other voters."""
         state, key, me = self._replica.state, (index, command.nonce), self._me
-        if me not in state.membership.voters:
+        if me not in state.membership.voters or self._unfinished >= _REMEMBERED_ROUNDS:
             return
+        self._unfinished += 1
+        try:
+            digest = await self._replica.finish(later)
+        except RedirectError:
+            return
+        finally:
+            self._unfinished -= 1
         hashes = _hash(digest, ""), _hash(digest, me)
         mine = Attestation(state.id, *key, DIGEST_VERSION, *hashes, self._replica.copied_from)
         this = _Round(index, command, digest, state.membership.voters, {me: mine})

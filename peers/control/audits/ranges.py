@@ -3,7 +3,9 @@
 from random import Random
 
 from eventcloud.peers.quads.tables.samples import quad_at
+from eventcloud.peers.quads.tables.views import QuadView
 from eventcloud.peers.storage.digests import TableRange
+from eventcloud.peers.storage.operations import Later
 from eventcloud.peers.storage.schema import TABLES
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Quad
@@ -12,16 +14,18 @@ _SAMPLE_BYTES = 32 * 1024
 _KEY_CHARACTERS = 1000
 
 
-def samples(tables: Tables, random: Random) -> list[TableRange]:
+def samples(tables: Tables, random: Random) -> Later[list[TableRange]]:
     """Short ranges at random places in the tables that hold most of a zone's data."""
-    found = [around_quad(quad)] if (quad := quad_at(tables, random.random())) else []
+    view, share, found = QuadView(tables), random.random(), []
     for table in "history", "mail":
         if (high := tables.db.scalar(f"SELECT max(rowid) FROM {table}")) is not None:
             row = random.randint(tables.db.scalar(f"SELECT min(rowid) FROM {table}"), high)
             sql = f"SELECT {TABLES[table].key} FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT 1"
             *key, last = tables.db.execute(sql, [row]).fetchall()[0]
             found.append(TableRange(table, (*key, last - 1), _SAMPLE_BYTES))
-    return found
+    return Later(
+        lambda: [around_quad(quad), *found] if (quad := quad_at(view.segments, share)) else found
+    )
 
 
 def around_quad(quad: Quad) -> TableRange:

@@ -12,7 +12,12 @@ from functools import partial
 from eventcloud.errors import UnavailableError
 from eventcloud.peers.control.audits.policy import FailedCheck, silence
 from eventcloud.peers.control.audits.probe_client import DroppedError, ProbeClient, open_client
-from eventcloud.peers.control.audits.spot_checks import check_answer, choose_check, quads_in
+from eventcloud.peers.control.audits.spot_checks import (
+    check_answer,
+    choose_check,
+    on_quads,
+    quads_in,
+)
 from eventcloud.peers.overlay.locator import Locate, Ping
 from eventcloud.peers.quads.commands import CountZone
 from eventcloud.peers.zones.leadership import Leadership
@@ -63,8 +68,8 @@ class _Probes:
 
     async def fetch(self) -> FailedCheck | None:
         """Asks the peer, as a client, for one of the zone's quads."""
-        read, random = self.leadership.read_local, self.leadership.environment.random
-        check = await read(lambda tables: choose_check(tables, "spog", random))
+        replica, random = self.leadership.replica, self.leadership.environment.random
+        check = await on_quads(replica, lambda view: choose_check(view, "spog", random))
         if check is None:
             return None
         ask = partial(self.client.call, Get(check.pattern))
@@ -76,7 +81,9 @@ class _Probes:
             return silence("forwarding", "it did not pass on a client's request")
         if (answer := quads_in(page.quads)) == check.before:
             return None
-        return await read(lambda tables: check_answer(tables, check, answer, "as an entry"))
+        return await on_quads(
+            replica, lambda view: check_answer(view, check, answer, "as an entry")
+        )
 
     async def test_path(self) -> None:
         """Uses every hop that a probe does, and raises unless the zone is still served here."""

@@ -4,6 +4,8 @@ Writes go on meanwhile, so the replica is read before and after. A true answer h
 there both times, and nothing that was there neither time, apart from quads that came and went.
 """
 
+from collections.abc import Callable
+from functools import partial
 from random import Random
 from typing import NamedTuple, cast
 
@@ -14,8 +16,10 @@ from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.quads.commands import ScanZone
 from eventcloud.peers.quads.tables import scans
 from eventcloud.peers.quads.tables.samples import quad_at
+from eventcloud.peers.quads.tables.views import QuadView
 from eventcloud.peers.query.reader import PAGE_QUADS
-from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.storage.disk import Result
+from eventcloud.peers.storage.operations import Later
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.rdf.terms import Pattern, Quad
 from eventcloud.wire.messages.cloud import PeerId, RedirectError
@@ -38,7 +42,7 @@ async def check_leader(
 ) -> FailedCheck | None:
     """Asks the zone's leader for a random pattern, as a query would, and checks its answer."""
     zone, shape = replica.info, random.choice(_SHAPES)
-    check = await replica.file.read(lambda tables: choose_check(tables, shape, random))
+    check = await on_quads(replica, lambda view: choose_check(view, shape, random))
     if check is None:
         return None
     scan = ScanZone([check.pattern], PAGE_QUADS, query_id=f"{random.getrandbits(48):012x}")
@@ -48,33 +52,38 @@ async def check_leader(
         return None
     # Either copy may merely be damaged there. It is then rebuilt, and the check is void.
     await comparisons.compare([around_quad(min(answer ^ check.before))])
-    return await replica.file.read(lambda t: check_answer(t, check, answer, "as a leader"))
+    return await on_quads(replica, lambda view: check_answer(view, check, answer, "as a leader"))
 
 
-def choose_check(tables: Tables, shape: str, random: Random) -> SpotCheck | None:
+async def on_quads(replica: Replica, work: Callable[[QuadView], Result]) -> Result:
+    """Runs the work on the replica's quads as they are now."""
+    return await replica.finish(Later(partial(work, await replica.file.read(QuadView))))
+
+
+def choose_check(view: QuadView, shape: str, random: Random) -> SpotCheck | None:
     """A pattern of those positions of a random quad, or of all if that would match too much."""
-    if (quad := quad_at(tables, random.random())) is None:
+    if (quad := quad_at(view.segments, random.random())) is None:
         return None
     kept = (term if name in shape else None for name, term in zip("spog", quad, strict=True))
     for pattern in cast(Pattern, tuple(kept)), quad:
-        page = scans.scan(tables, ScanZone([pattern], _MOST_QUADS))
+        page = scans.page_of(view, ScanZone([pattern], _MOST_QUADS))
         if not page.key:
             return SpotCheck(pattern, quads_in(page.quads))
     return None
 
 
 def check_answer(
-    tables: Tables, check: SpotCheck, answer: set[Quad], role: str
+    view: QuadView, check: SpotCheck, answer: set[Quad], role: str
 ) -> FailedCheck | None:
-    """Says how an answer is wrong, if it is. The tables must be at least as recent as it."""
-    page = scans.scan(tables, ScanZone([check.pattern], PAGE_QUADS))
+    """Says how an answer is wrong, if it is. The view must be at least as recent as it."""
+    page = scans.page_of(view, ScanZone([check.pattern], PAGE_QUADS))
     if page.key:
         raise RedirectError
     after = quads_in(page.quads)
     differences = {"left out": (check.before & after) - answer}
     differences["made up"] = answer - check.before - after
     for fault, quads in differences.items():
-        if not all(_has_changed(tables, quad) for quad in sorted(quads)[:_MAX_QUADS_EXAMINED]):
+        if not all(_has_changed(view, quad) for quad in sorted(quads)[:_MAX_QUADS_EXAMINED]):
             detail = f"{role}, it {fault} results of a pattern with {len(after)}"
             return FailedCheck("answers", detail)
     return None
@@ -88,8 +97,6 @@ def quads_in(text: str) -> set[Quad]:
         return {(text, "", "", "")}  # which no zone holds
 
 
-def _has_changed(tables: Tables, quad: Quad) -> bool:
+def _has_changed(view: QuadView, quad: Quad) -> bool:
     """Whether the quad was added or removed lately, so that either answer may be true."""
-    return any(
-        stamps[1:] or stamps[0] & 1 for _, stamps in scans.histories_in(tables, [quad]) if stamps
-    )
+    return any(stamps[1:] or stamps[0] & 1 for _, stamps in view.histories([quad]) if stamps)

@@ -179,5 +179,5 @@ class ReplicaReconciler(LeaderService):
             and next_membership(now, placement) is None
         )
         peers = self.router.directory.news([zone]).peers
-        quads = await self.leadership.read_local(count_all)
+        quads = await self.leadership.replica.finish(await self.leadership.read_local(count_all))
         return ZoneStatus(zone, quads, settled, peers, self.leadership.settings, resting=resting)

@@ -9,6 +9,7 @@ from eventcloud.peers.matching.tables import fragments
 from eventcloud.peers.quads.commands import Compact, Index
 from eventcloud.peers.quads.tables import floors
 from eventcloud.peers.quads.tables.store import store_of
+from eventcloud.peers.quads.tables.views import open_views
 from eventcloud.peers.storage.disk_space import already_acknowledged
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.tables import Tables
@@ -48,6 +49,8 @@ def compact(tables: Tables, command: Compact) -> None:
 
 def raise_floors(tables: Tables, new: dict[Term, int]) -> None:
     """Reads ignore what that makes needless at once, and `upkeep` drops it later."""
+    for view in open_views(tables):
+        view.note_floors(list(new))
     floors.raise_to(tables, new)
     quads = store_of(tables)
     quads.may_have_garbage = quads.recent_may_have_garbage = True

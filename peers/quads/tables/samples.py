@@ -1,18 +1,17 @@
 """Quads picked from a replica at random or at even steps, for audits and for choosing a split."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from eventcloud.geometry.points import AXES
 from eventcloud.peers.quads.segments.segment import Segment
-from eventcloud.peers.quads.tables.store import store_of
-from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Quad
 from eventcloud.sparql.engine.columns.arrays import Ints
 
 
-def quad_at(tables: Tables, share: float) -> Quad | None:
+def quad_at(segments: Sequence[Segment], share: float) -> Quad | None:
     """The quad of the record that lies so far through them all. It may have been removed."""
-    segments = store_of(tables).segments()
     row = int(share * sum(segment.rows for segment in segments))
     for segment in segments:
         if row < segment.rows:

@@ -1,22 +1,21 @@
 """Reading a zone's quads by pattern for another peer: a page of text at a time, or a count."""
 
-from collections.abc import Callable, Iterator
-from functools import cache
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 from eventcloud.errors import InputError, QueryError
 from eventcloud.limits import DEFAULT_LIMITS, MIB
 from eventcloud.peers.access.graphs import prefixes_of, reaches
 from eventcloud.peers.quads.commands import CountZone, ScanZone, ZonePage
 from eventcloud.peers.quads.segments import histories
-from eventcloud.peers.quads.segments.histories import History
 from eventcloud.peers.quads.segments.selection import scan_of
 from eventcloud.peers.quads.segments.snapshot import Snapshot
 from eventcloud.peers.quads.tables import floors
 from eventcloud.peers.quads.tables.store import store_of
-from eventcloud.peers.storage.operations import read
+from eventcloud.peers.quads.tables.views import QuadView
+from eventcloud.peers.storage.operations import Later, read
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.rdf.terms import ANY_QUAD, Pattern, Term
+from eventcloud.rdf.terms import ANY_QUAD, Term
 from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.engine.streams import run_here
 from eventcloud.sparql.pushdown import compile_condition
@@ -27,25 +26,22 @@ _LEAST_EXAMINED = 5000
 """A page may come back short, but only after so many quads that were not wanted."""
 
 
-def histories_in(tables: Tables, patterns: list[Pattern], **options: Any) -> Iterator[History]:
-    """See `histories.histories`."""
-    floor_of = cache(lambda graph: floors.of(tables, [graph]).get(graph, 0))
-    return histories.histories(store_of(tables).segments(), patterns, floor_of, **options)
-
-
 def _is_short_scan(request: ScanZone) -> bool:
     patterns = request.patterns
     return request.condition is None and len(patterns) <= 64 and patterns[0][0] is not None
 
 
 @read(ScanZone, inline=_is_short_scan)
-def scan(tables: Tables, request: ScanZone) -> ZonePage:
+def scan(tables: Tables, request: ScanZone) -> Later[ZonePage]:
     _check_version(tables, request)
     if request.with_versions and (graph := request.patterns[0][3]) is not None:
         _check_kept(tables, graph, request.with_versions.since)
+    return Later(partial(page_of, QuadView(tables), request))
+
+
+def page_of(view: QuadView, request: ScanZone) -> ZonePage:
     limit = max(1, request.limit)
-    found = histories_in(
-        tables,
+    found = view.histories(
         request.patterns,
         after=request.key,
         prefixes=request.graph_prefixes,
@@ -103,28 +99,37 @@ def _check_kept(tables: Tables, graph: Term, version: int) -> None:
 
 
 @read(CountZone)
-def count(tables: Tables, request: CountZone) -> list[int]:
+def count(tables: Tables, request: CountZone) -> Later[list[int]]:
     _check_version(tables, request)
+    return Later(partial(_counts, QuadView(tables), request))
+
+
+def _counts(view: QuadView, request: CountZone) -> list[int]:
     prefixes, counts = request.graph_prefixes, []
-    snapshot = Snapshot(store_of(tables).segments(), prefixes)
+    snapshot = Snapshot(view.segments, prefixes)
     for pattern, object_range in zip(request.patterns, request.object_ranges, strict=True):
         if request.version is None:
             scan = scan_of([pattern], object_range)[0]
             counts.append(run_here(snapshot.count(scan, Budget(DEFAULT_LIMITS), request.cap)))
             continue
-        found = histories_in(tables, [pattern], prefixes=prefixes, object_range=object_range)
+        found = view.histories([pattern], prefixes=prefixes, object_range=object_range)
         states = (histories.state_at(stamps, request.version) for _, stamps in found)
         counts.append(sum(stamp is not None and not stamp & 1 for stamp in states))
     return counts
 
 
-def count_all(tables: Tables) -> int:
-    store = store_of(tables)
-    if store.exact_quads is None:
-        [store.exact_quads] = count(tables, CountZone([ANY_QUAD], None, [None]))
-    return store.exact_quads
+def count_all(tables: Tables) -> Later[int]:
+    view, tally = QuadView(tables), store_of(tables).tally
+
+    def work() -> int:
+        if tally.quads is None:
+            [tally.quads] = _counts(view, CountZone([ANY_QUAD], None, [None]))
+        return tally.quads
+
+    return Later(work)
 
 
 @read(ListGraphs)
-def graph_names(tables: Tables, request: ListGraphs) -> list[Term]:
-    return run_here(Snapshot(store_of(tables).segments(), prefixes_of(request.grant)).graph_names())
+def graph_names(tables: Tables, request: ListGraphs) -> Later[list[Term]]:
+    view, prefixes = QuadView(tables), prefixes_of(request.grant)
+    return Later(lambda: run_here(Snapshot(view.segments, prefixes).graph_names()))

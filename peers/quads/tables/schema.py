@@ -11,7 +11,8 @@ from eventcloud.geometry.points import GRAPH, coordinate, name_point
 from eventcloud.limits import MIB
 from eventcloud.peers.quads.segments.content import HIGHEST_VERSION, Content
 from eventcloud.peers.quads.segments.histories import key_of
-from eventcloud.peers.quads.tables import floors, headers, quads, scans, upkeep
+from eventcloud.peers.quads.tables import floors, headers, quads, upkeep
+from eventcloud.peers.quads.tables.views import QuadView, open_views
 from eventcloud.peers.storage import schema
 from eventcloud.peers.storage.commands import Export, ZoneRecords
 from eventcloud.peers.storage.packing import Packing
@@ -26,8 +27,8 @@ _PAGE_BYTES = 4 * MIB
 _BY_LAYOUT = "it is exported and compared as quads, whatever their layout"
 
 
-def _quad_records(tables: Tables, after: Sequence[Any]) -> Records:
-    found = scans.histories_in(tables, [ANY_QUAD], after=list(map(str, after)), about=1000)
+def _quad_records(view: QuadView, after: Sequence[Any]) -> Records:
+    found = view.histories([ANY_QUAD], after=list(map(str, after)), about=1000)
     return ((key_of(quad), (quad, stamps)) for quad, stamps in found if stamps)
 
 
@@ -35,7 +36,7 @@ def _export_quads(tables: Tables, request: Export) -> ZoneRecords:
     """Every replica cuts the same pages, as a merge needs."""
     changes: dict[tuple[Term, int], Change] = {}
     rows, room_bytes = 0, _PAGE_BYTES
-    for key, ((s, p, o, graph), stamps) in _quad_records(tables, request.key or ()):
+    for key, ((s, p, o, graph), stamps) in _quad_records(QuadView(tables), request.key or ()):
         for stamp in stamps:
             change = changes.setdefault((graph, stamp >> 1), Change(graph, stamp >> 1, [], []))
             (change.removed if stamp & 1 else change.added).append((s, p, o))
@@ -83,6 +84,8 @@ def _split_quads(tables: Tables, cut: Cut) -> None:
         is_kept[used] = [cut.keeps(coordinate(content.terms[code - 1])) for code in used.tolist()]
         return is_kept[codes]
 
+    for view in open_views(tables):
+        view.note_split()
     upkeep.keep_records(tables, kept_in)
 
 
@@ -93,7 +96,7 @@ QUADS = TableSpec(
     placement=schema.ByQuad(_split_quads),
     export=_export_quads,
     load=_load_quads,
-    records=_quad_records,
+    view=lambda tables: partial(_quad_records, QuadView(tables)),
     upkeep=upkeep.next_job,
 )
 CHANGES = TableSpec(

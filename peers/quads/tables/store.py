@@ -97,6 +97,12 @@ class Reading:
                 parts.keep_in_memory()
 
 
+class Tally:
+    """The exact number of quads between two writes, once somebody has counted them."""
+
+    quads: int | None = None
+
+
 class QuadStore:
     """What is kept in memory about a replica's quads. Use it only in the file's turn."""
 
@@ -123,8 +129,7 @@ class QuadStore:
         self._in_memory: list[Content] = []
         self._fresh: list[Segment] = []
         self._read_through = 0
-        self.exact_quads: int | None = None
-        """Left here by whoever has counted them, until the next write."""
+        self.tally = Tally()
 
     @property
     def estimated_quads(self) -> int:
@@ -141,7 +146,7 @@ class QuadStore:
             self.unread_rows += additions + removals
             self.recent_bytes += len(packed)
             self._recent_quads += additions - removals
-            self.exact_quads = None
+            self.tally = Tally()
 
     def segments(self) -> list[Segment]:
         """Segments that hold all the records, to be read within this turn."""

@@ -15,7 +15,7 @@ from eventcloud.peers.quads.segments.content import Content, build
 from eventcloud.peers.quads.segments.garbage import garbage_in
 from eventcloud.peers.quads.segments.segment import Segment
 from eventcloud.peers.quads.tables import floors
-from eventcloud.peers.quads.tables.store import QuadStore, Reading, Sealed, store_of
+from eventcloud.peers.quads.tables.store import QuadStore, Reading, Sealed, Tally, store_of
 from eventcloud.peers.storage.schema import Job, Outcome
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch
@@ -138,4 +138,4 @@ def keep_records(tables: Tables, kept_in: Callable[[Content], Mask]) -> None:
     while batches := store.recent(0, tables.file.segment_rows // 2, SEGMENT_TEXT_BYTES // 2):
         content = build([Content.of(Batch(each)) for each in batches.values()])
         store.replace([], max(batches), sealed(content))
-    tables.state.quads, store.exact_quads = store.estimated_quads, None
+    tables.state.quads, store.tally = store.estimated_quads, Tally()

@@ -35,6 +35,7 @@ async def test_a_damaged_segment_is_found_and_its_replica_rebuilt(world, found_b
         if found_by == "a query":
             assert len((await client.store.query_whole(SparqlText(READINGS)))[1]) == 300
         await world.until(lambda: damaged not in victim.peer.replicas.all(), 12)
+        await world.until(lambda: victim.peer.replicas.get(damaged.info.id), 30)
         await world.until_healthy()
         await victim.peer.replicas.get(damaged.info.id).file.verify()
         world.machines[0].crash()

@@ -4,7 +4,7 @@ import pytest
 
 from eventcloud.errors import InputError
 from eventcloud.peers.control.audits.ranges import samples
-from eventcloud.peers.quads.commands import AssignVersions
+from eventcloud.peers.quads.commands import AssignVersions, Compact
 from eventcloud.peers.raft.log import Position
 from eventcloud.peers.storage.digests import Attest, TableRange, attest
 from eventcloud.peers.storage.sql import compressed
@@ -29,12 +29,14 @@ def filled(count=300, change=change, zone=None):
 
 
 def digest(tables, *ranges, nonce=b"nonce"):
-    return attest(tables, Attest(nonce, list(ranges or [TableRange()]))).value
+    return attest(tables, Attest(nonce, list(ranges or [TableRange()]))).work().value
 
 
 def sweep(tables, size_bytes):
     ranges = [TableRange(size_bytes=size_bytes)]
-    while (next_range := attest(tables, Attest(b"", ranges[-1:])).next_range) != TableRange():
+    while (
+        next_range := attest(tables, Attest(b"", ranges[-1:])).work().next_range
+    ) != TableRange():
         ranges.append(TableRange(next_range.table, next_range.key, size_bytes))
     return ranges
 
@@ -77,6 +79,18 @@ def test_a_sweep_in_short_ranges_meets_any_change(tampering):
     assert any(digest(sound, each) != digest(tampered, each) for each in ranges)
 
 
+def test_a_digest_is_of_its_log_position_whatever_is_applied_before_it_is_worked_out():
+    zone = Zone(segment_rows=32)
+    filled(40, zone=zone)
+    zone.index(Change("<g3>", 2, [], change(3).added), Change("<g3>", 3, change(3).added, []))
+    command = Attest(b"", [TableRange()])
+    at_once, later = attest(zone.tables, command).work(), attest(zone.tables, command)
+    zone.index(change(77))
+    zone(Compact({"<g3>": 3}))
+    zone.keep_up()
+    assert later.work() == at_once
+
+
 def test_a_range_takes_at_least_one_row_however_large():
     rows = 20 + 2 + 2 + 2
     assert len(sweep(filled(20), 1)) == rows + 1  # the last finds that no more follow
@@ -85,7 +99,7 @@ def test_a_range_takes_at_least_one_row_however_large():
 def test_samples_come_from_all_over():
     sound, random = filled(3000), Random(1)
     tampered = filled(3000, lambda n: not 2700 <= n < 3000 and change(n))
-    draws = [samples(sound, random) for _ in range(60)]
+    draws = [samples(sound, random).work() for _ in range(60)]
     assert 0 < sum(digest(sound, *d) != digest(tampered, *d) for d in draws) < len(draws)
 
 

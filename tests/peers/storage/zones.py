@@ -5,6 +5,7 @@ import sqlite3
 from eventcloud.peers.quads.commands import Index, ScanZone
 from eventcloud.peers.quads.tables.store import store_of
 from eventcloud.peers.raft.log import Membership, Position
+from eventcloud.peers.storage.operations import Later
 from eventcloud.peers.storage.schema import records_of
 from eventcloud.peers.storage.sharing import SEGMENT_ROWS, SharedFile
 from eventcloud.peers.storage.sql import Database
@@ -26,7 +27,8 @@ class Zone:
 
     def __call__(self, request):
         self.tables.state.applied = Position(1, self.tables.state.applied.index + 1)
-        return (COMMANDS | READS)[type(request)].run(self.tables, request)
+        result = (COMMANDS | READS)[type(request)].run(self.tables, request)
+        return result.work() if isinstance(result, Later) else result
 
     def index(self, *changes):
         return self(Index(pack(changes)))

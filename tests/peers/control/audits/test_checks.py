@@ -29,7 +29,7 @@ from tests.peers.simulated import Client, reading, readings, replicas_of, simula
 
 
 async def rows_in(replica):
-    return await replica.file.read(count_all)
+    return await replica.finish(await replica.file.read(count_all))
 
 
 async def lose_a_quad(machine, replica):
