@@ -15,12 +15,11 @@ from eventcloud.peers.quads.segments.segment import Segment
 from eventcloud.peers.quads.segments.snapshot import Snapshot
 from eventcloud.peers.quads.tables.store import Reading, store_of
 from eventcloud.peers.query.copies import SegmentCopies
+from eventcloud.peers.storage.operations import Later
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.local_reads import LocalReads, cover_the_space
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.wire.messages.cloud import RedirectError
-
-_INLINE_ROWS = 2000
 
 
 class LocalQuads(Snapshot):
@@ -29,7 +28,7 @@ class LocalQuads(Snapshot):
     def __init__(
         self, readings: dict[Replica, Reading], copies: Sequence[Segment], prefixes: Prefixes
     ) -> None:
-        self._own = [segment for each in readings.values() for segment in each.segments]
+        self._own = [segment for each in readings.values() for segment in each.segments()]
         super().__init__([*self._own, *copies], prefixes)
         self._readings = readings
         self._copies = copies
@@ -84,21 +83,18 @@ async def _readings(epochs: dict[Replica, int]) -> dict[Replica, Reading]:
     readings = {}
     for replica, epoch in epochs.items():
         try:
-            reading = await replica.file.read(partial(_read, epoch, _INLINE_ROWS), inline=True)
-            reading = reading or await replica.file.read(partial(_read, epoch, None))
+            reading = await replica.file.read(partial(_read, epoch), inline=True)
+            await replica.file.finish(Later(reading.segments), inline=True)
         except StorageError as error:
             replica.fail(error)
             return {}
         except RedirectError:
             return {}
-        assert reading is not None
         readings[replica] = reading
     return readings
 
 
-def _read(epoch: int, most_unread_rows: int | None, tables: Tables) -> Reading | None:
+def _read(epoch: int, tables: Tables) -> Reading:
     if tables.state.epoch != epoch:
         raise RedirectError
-    store = store_of(tables)
-    is_quick = most_unread_rows is None or store.unread_rows <= most_unread_rows
-    return store.reading() if is_quick else None
+    return store_of(tables).reading()

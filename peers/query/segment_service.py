@@ -3,13 +3,12 @@
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from eventcloud.errors import StorageError
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.quads.commands import CopySegments, SegmentCopy
 from eventcloud.peers.quads.segments.segment import Segment
 from eventcloud.peers.quads.tables.store import store_of, stored_parts
+from eventcloud.peers.storage.operations import Later
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
-from eventcloud.wire.messages.cloud import RedirectError
 
 
 class SegmentService(LeaderService):
@@ -22,17 +21,13 @@ class SegmentService(LeaderService):
         await self.leadership.read_barrier()
         reading = await self.leadership.read_local(lambda tables: store_of(tables).reading())
         replica, held, room_bytes = self.leadership.replica, set(request.held), request.about_bytes
-        found = []
-        for segment in reversed(reading.segments):  # the newest are replaced the soonest
+        segments, found = await replica.finish(Later(reading.segments), inline=True), []
+        for segment in reversed(segments):  # the newest are replaced the soonest
             if segment not in self._ids:
                 self._ids[segment] = self.leadership.environment.new_id(128)
             parts = None
             if self._ids[segment] not in held and segment.summary.estimated_bytes <= room_bytes:
                 room_bytes -= segment.summary.estimated_bytes
-                try:
-                    parts = await replica.file.disk.run(partial(stored_parts, segment))
-                except StorageError as error:
-                    replica.fail(error)
-                    raise RedirectError from None
+                parts = await replica.finish(Later(partial(stored_parts, segment)))
             found.append(SegmentCopy(self._ids[segment], segment.summary, parts))
         return found

@@ -17,6 +17,7 @@ from typing import Annotated, Any, TypeAlias
 from cryptography.hazmat.primitives.hashes import SHA256, Hash
 from msgspec import Meta, Struct
 
+from eventcloud.background import give_way
 from eventcloud.errors import InputError
 from eventcloud.limits import MIB
 from eventcloud.peers.storage.operations import Later, command
@@ -84,7 +85,7 @@ def attest(tables: Tables, command: Attest) -> Later[Digest]:
     view = TABLES[_LAST].view
     assert view is not None
     last = {_LAST: view(tables)} if any(isinstance(rest, _Rest) for rest in rests) else {}
-    return Later(_Unfinished(hashed, rests, last).digest)
+    return Later(_Unfinished(hashed, rests, last).digest, is_background=True)
 
 
 class _Unfinished:
@@ -123,6 +124,7 @@ def _walk(readers: _Readers, table_range: TableRange, hashed: Hash) -> TableRang
             return _Rest(name, after, room_bytes)
         with closing(readers[name](after)) as records:
             for key, record in records:
+                give_way()
                 hashed.update(encoded := encode((name, record)))
                 if (room_bytes := room_bytes - _ROW_BYTES - len(encoded)) <= 0:
                     return TableRange(name, tuple(key))

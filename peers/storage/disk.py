@@ -16,6 +16,7 @@ from typing import Protocol, Self, TypeVar
 
 import trio
 
+from eventcloud.background import giving_way
 from eventcloud.errors import DiskFullError, StorageError
 from eventcloud.limits import MIB
 from eventcloud.peers.storage.disk_space import DiskSpace
@@ -50,6 +51,9 @@ class Disk(Protocol):
 
     async def run(self, work: Callable[[], Result], *, inline: bool = False) -> Result:
         """Does `work` to its end, even if cancelled. If `inline`, it uses no thread."""
+
+    async def run_in_background(self, work: Callable[[], Result]) -> Result:
+        """As `run`, for long work that no client waits for: see `eventcloud.background`."""
 
     async def run_synced(self, work: Callable[[], None], size_bytes: int) -> None:
         """As `run`, for work that writes so much and then waits for a sync."""
@@ -196,6 +200,9 @@ class DataFolder:
 
     async def run(self, work: Callable[[], Result], *, inline: bool = False) -> Result:
         return work() if inline else await trio.to_thread.run_sync(work)
+
+    async def run_in_background(self, work: Callable[[], Result]) -> Result:
+        return await trio.to_thread.run_sync(giving_way, work)
 
     async def run_synced(self, work: Callable[[], None], size_bytes: int) -> None:
         # On a fast disk the hop to a thread costs more than the sync. One slow sync ends that.

@@ -33,6 +33,8 @@ class Later(Generic[_Result]):
     """
 
     work: Callable[[], _Result]
+    is_background: bool = False
+    """Whether no client waits for it."""
 
 
 @dataclass

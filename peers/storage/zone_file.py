@@ -178,7 +178,8 @@ class ZoneFile:
             with suppress(WouldBlock):
                 if inline:
                     return without_blocking(later.work)
-            return await self.disk.run(later.work)
+            run = self.disk.run_in_background if later.is_background else self.disk.run
+            return await run(later.work)
         except UnavailableError:  # the file was closed meanwhile
             raise RedirectError from None
 
@@ -225,7 +226,7 @@ class ZoneFile:
         if not (job := await self.read(next_job, inline=True)):
             return False
         async with turn:
-            outcome = await self.disk.run(job)
+            outcome = await self.disk.run_in_background(job)
         if outcome:
             await self._write(partial(finish, outcome))
             self.state = copy(self._tables.state)

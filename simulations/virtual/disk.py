@@ -137,6 +137,9 @@ class Mount:
             for file, version in syncs:
                 file.settle(version)
 
+    async def run_in_background(self, work: Callable[[], Result]) -> Result:
+        return await self.run(work)
+
     async def run_synced(self, work: Callable[[], None], size_bytes: int) -> None:
         await self.run(work)
 

@@ -23,9 +23,12 @@ def samples(tables: Tables, random: Random) -> Later[list[TableRange]]:
             sql = f"SELECT {TABLES[table].key} FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT 1"
             *key, last = tables.db.execute(sql, [row]).fetchall()[0]
             found.append(TableRange(table, (*key, last - 1), _SAMPLE_BYTES))
-    return Later(
-        lambda: [around_quad(quad), *found] if (quad := quad_at(view.segments, share)) else found
-    )
+
+    def with_quads() -> list[TableRange]:
+        quad = quad_at(view.segments(), share)
+        return [around_quad(quad), *found] if quad else found
+
+    return Later(with_quads, is_background=True)
 
 
 def around_quad(quad: Quad) -> TableRange:

@@ -57,12 +57,13 @@ async def check_leader(
 
 async def on_quads(replica: Replica, work: Callable[[QuadView], Result]) -> Result:
     """Runs the work on the replica's quads as they are now."""
-    return await replica.finish(Later(partial(work, await replica.file.read(QuadView))))
+    view = await replica.file.read(QuadView)
+    return await replica.finish(Later(partial(work, view), is_background=True))
 
 
 def choose_check(view: QuadView, shape: str, random: Random) -> SpotCheck | None:
     """A pattern of those positions of a random quad, or of all if that would match too much."""
-    if (quad := quad_at(view.segments, random.random())) is None:
+    if (quad := quad_at(view.segments(), random.random())) is None:
         return None
     kept = (term if name in shape else None for name, term in zip("spog", quad, strict=True))
     for pattern in cast(Pattern, tuple(kept)), quad:

@@ -17,6 +17,7 @@ from eventcloud.peers.control.load.monitor import Load, LoadMonitor, Weighted
 from eventcloud.peers.control.splitting.policy import SampleUnit
 from eventcloud.peers.quads.tables.samples import additions_by_graph, quads_at
 from eventcloud.peers.quads.tables.store import store_of
+from eventcloud.peers.storage.operations import Later
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.replicas import Replicas
@@ -78,13 +79,14 @@ async def sample_zone(
 
 async def _stored_runs(leadership: Leadership) -> list[list[Point]]:
     reading = await leadership.read_local(lambda tables: store_of(tables).reading())
-    added = [each.rows - each.summary.removals for each in reading.segments]
+    segments = await leadership.replica.finish(Later(reading.segments), inline=True)
+    added = [each.rows - each.summary.removals for each in segments]
     gaps = skips(sum(added), leadership.environment.random)
     starts = np.cumsum(gaps, dtype=np.int64) + RUN_QUADS * np.arange(len(gaps))
 
     def read() -> list[list[Point]]:
         runs = []
-        for segment, end, size in zip(reading.segments, accumulate(added), added, strict=True):
+        for segment, end, size in zip(segments, accumulate(added), added, strict=True):
             rows = additions_by_graph(segment)
             for start in starts[(starts >= end - size) & (starts < end)] - (end - size):
                 runs.append(
@@ -92,7 +94,7 @@ async def _stored_runs(leadership: Leadership) -> list[list[Point]]:
                 )
         return runs
 
-    return await leadership.replica.file.disk.run(read)
+    return await leadership.replica.finish(Later(read))
 
 
 def _recent_runs(meter: Meter) -> list[list[Point]]:

@@ -118,8 +118,6 @@ def text_size_of(terms: Collection[str]) -> int:
 
 
 def _size_of(value: Any) -> int:
-    if isinstance(value, list):
-        return text_size_of(value)
     if isinstance(value, tuple):
-        return sum(map(_size_of, value))
+        return text_size_of(value) if isinstance(value[0], str) else sum(map(_size_of, value))
     return _ENTRY_BYTES * len(value) if isinstance(value, dict) else getattr(value, "nbytes", 0)

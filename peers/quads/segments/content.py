@@ -6,18 +6,21 @@ graph and a *stamp*, which is twice the version, plus one for a removal. Changes
 a quad's records lie side by side, from the earliest to the latest.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
 
+from eventcloud.background import give_way
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.engine.columns.arrays import Ints, Mask, starts_of_runs
 from eventcloud.sparql.engine.columns.dictionary import Facts
 
 HIGHEST_VERSION = 2**62 - 1
+_RUN_TERMS, _SAMPLES_IN_A_RUN = 16_384, 64
 
 
 class Content(NamedTuple):
@@ -72,13 +75,16 @@ def build(pieces: Sequence[Content]) -> Content:
         is_used[column] = True
     every_term = chain.from_iterable(chain([""], piece.terms) for piece in pieces)
     used = list(compress(every_term, is_used.tolist()))
-    order = np.fromiter(sorted(range(len(used)), key=used.__getitem__), np.intp, len(used))
+    order = _order_of(used)
     in_order = np.fromiter(used, object, len(used))[order]
+    give_way()
     is_first = starts_of_runs([in_order])
+    give_way()
     terms, codes = in_order[is_first].tolist(), np.zeros(bases[-1], np.int32)
     codes[is_used.nonzero()[0][order]] = is_first.cumsum()
     p, s, o, graphs = codes[p], codes[s], codes[o], codes[graphs]
 
+    give_way()
     order = np.lexsort((stamps, graphs))
     is_first = starts_of_runs([graphs[order], stamps[order]])
     renumbered = np.zeros(firsts[-1], np.int32)
@@ -88,6 +94,31 @@ def build(pieces: Sequence[Content]) -> Content:
     rows = _sorted_rows([p, s, o, changes])
     known = _carried_over(len(terms), pieces, np.split(codes, bases[1:-1]))
     return Content(terms, known, graphs, stamps, p[rows], s[rows], o[rows], changes[rows])
+
+
+def _order_of(terms: list[Term]) -> Ints:
+    """Their places, sorted by text. One sort would hold the interpreter's lock throughout, so this
+    sorts runs, and merges them one range of text at a time.
+    """
+    key, places, runs = terms.__getitem__, range(len(terms)), []
+    for start in places[::_RUN_TERMS]:
+        give_way()
+        runs.append(sorted(places[start : start + _RUN_TERMS], key=key))
+    if len(runs) <= 1:
+        return np.array(runs, np.intp).ravel()
+    step = max(1, _RUN_TERMS // _SAMPLES_IN_A_RUN)
+    samples = sorted(terms[place] for run in runs for place in run[::step])
+    order = []
+    for bound in samples[::_SAMPLES_IN_A_RUN][::-1]:
+        give_way()
+        merged: list[int] = []
+        for run in runs:
+            start = bisect_left(run, bound, key=key)
+            merged += run[start:]
+            del run[start:]
+        merged.sort(key=key)
+        order.append(np.fromiter(merged, np.intp, len(merged)))
+    return np.concatenate(order[::-1])
 
 
 def _sorted_rows(columns: list[Ints]) -> Ints:

@@ -73,8 +73,9 @@ class SegmentTerms(Dictionary):
         block, place = divmod(code - 1, BLOCK_TERMS)
         return self._cache.get(block, Worth.TEXT, self._read_block, block)[place]
 
-    def _read_block(self, block: int) -> list[Term]:
-        return self._load(f"text-{block}")["text"].tolist()  # type: ignore[no-any-return]
+    def _read_block(self, block: int) -> tuple[Term, ...]:
+        """The garbage collector would go through a list again and again."""
+        return tuple(self._load(f"text-{block}")["text"].tolist())
 
     def _no_texts(self) -> _Texts:
         is_loaded = np.zeros(self.size // BLOCK_TERMS + 2, np.bool_)

@@ -59,7 +59,7 @@ def raise_floors(tables: Tables, new: dict[Term, int]) -> None:
 def highest_versions(tables: Tables) -> dict[Term, int]:
     """For each graph, the highest version that the zone has seen."""
     highest = floors.everything(tables)
-    for segment in store_of(tables).segments():
+    for segment in store_of(tables).reading().segments():
         names = segment.terms.text_array(segment.graphs)
         for graph, stamp in zip(names, segment.stamps_by_change.tolist(), strict=True):
             highest[graph] = max(highest.get(graph, 0), stamp >> 1)

@@ -106,7 +106,7 @@ def count(tables: Tables, request: CountZone) -> Later[list[int]]:
 
 def _counts(view: QuadView, request: CountZone) -> list[int]:
     prefixes, counts = request.graph_prefixes, []
-    snapshot = Snapshot(view.segments, prefixes)
+    snapshot = Snapshot(view.segments(), prefixes)
     for pattern, object_range in zip(request.patterns, request.object_ranges, strict=True):
         if request.version is None:
             scan = scan_of([pattern], object_range)[0]
@@ -132,4 +132,4 @@ def count_all(tables: Tables) -> Later[int]:
 @read(ListGraphs)
 def graph_names(tables: Tables, request: ListGraphs) -> Later[list[Term]]:
     view, prefixes = QuadView(tables), prefixes_of(request.grant)
-    return Later(lambda: run_here(Snapshot(view.segments, prefixes).graph_names()))
+    return Later(lambda: run_here(Snapshot(view.segments(), prefixes).graph_names()))

@@ -1,18 +1,17 @@
 """A replica's quads: its segments, and the recent batches that are not in a segment yet.
 
 Applying a write only appends its batch to the table `recent`. A read turns what is there into small
-segments in memory, so a replica that nobody reads never does. In the background, `upkeep` seals
-recent batches into stored segments, and merges those. Replicas do that at different moments, so
-these three tables differ between them, though the records in them are the same.
+segments in memory (see `recent`), so a replica that nobody reads never does. In the background,
+`upkeep` seals recent batches into stored segments, and merges those. Replicas do that at different
+moments, so these three tables differ between them, though the records in them are the same.
 """
 
-from collections.abc import Collection
-from contextlib import closing
-from math import inf
+from collections.abc import Collection, Sequence
 from typing import cast
 
+from eventcloud.background import give_way
 from eventcloud.errors import DamageError
-from eventcloud.peers.quads.segments.content import Content, build
+from eventcloud.peers.quads.segments.content import Content
 from eventcloud.peers.quads.segments.parts import (
     PartMaker,
     Table,
@@ -24,18 +23,18 @@ from eventcloud.peers.quads.segments.parts import (
 from eventcloud.peers.quads.segments.segment import Segment
 from eventcloud.peers.quads.segments.summary import Summary
 from eventcloud.peers.quads.segments.terms import before_reading
+from eventcloud.peers.quads.tables.recent import RecentBatch, RecentSegment
 from eventcloud.peers.storage.sharing import SharedFile
 from eventcloud.peers.storage.sql import (
     Database,
     compressed,
-    decompressed,
     dump,
     load,
     with_checksum,
     without_checksum,
 )
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.rdf.batch import Batch, counts_of
+from eventcloud.rdf.batch import counts_of
 
 _KEPT_FOR_READERS_ROWS = 50_000_000
 """About 300 MB, compressed."""
@@ -46,7 +45,10 @@ class Sealed:
 
     def __init__(self, content: Content) -> None:
         self.summary, part = summary_of(content), PartMaker(content)
-        self.parts = {n: with_checksum(encode_part(n, part(n))) for n in part_names(self.summary)}
+        self.parts: dict[str, bytes] = {}
+        for name in part_names(self.summary):
+            give_way()
+            self.parts[name] = with_checksum(encode_part(name, part(name)))
 
 
 class _StoredParts:
@@ -60,6 +62,7 @@ class _StoredParts:
 
     def __call__(self, name: str) -> Table:
         before_reading(name, self._rows)
+        give_way()
         return decode_part(name, self.read(name))
 
     def read(self, name: str) -> bytes:
@@ -84,15 +87,22 @@ class Reading:
     turn, even after they were merged away or the file was closed.
     """
 
-    def __init__(self, file: SharedFile, segments: list[Segment]) -> None:
-        self.segments = segments
+    def __init__(
+        self, file: SharedFile, stored: list[Segment], recent: Sequence[RecentSegment] = ()
+    ) -> None:
+        self._stored = stored
+        self._recent = recent
         file.readers.add(self)
+
+    def segments(self) -> list[Segment]:
+        """The first call may take a while, or raise `WouldBlock`."""
+        return [*self._stored, *(each.segment() for each in self._recent)]
 
     def let_go(self, numbers: Collection[int] | None = None) -> None:
         """Copies those stored segments into memory, or all unless they are too many."""
-        if numbers is None and sum(each.rows for each in self.segments) > _KEPT_FOR_READERS_ROWS:
+        if numbers is None and sum(each.rows for each in self._stored) > _KEPT_FOR_READERS_ROWS:
             return
-        for parts in (each.load for each in self.segments):
+        for parts in (each.load for each in self._stored):
             if isinstance(parts, _StoredParts) and (numbers is None or parts.number in numbers):
                 parts.keep_in_memory()
 
@@ -114,22 +124,25 @@ class QuadStore:
         self.may_have_garbage = self.recent_may_have_garbage = True
         """In the stored segments, and in the recent batches."""
         self.cleaned_at_ms = 0
-        self._reset_recent()
+        rows = self._db.execute("SELECT * FROM recent ORDER BY id").fetchall()
+        self._set_recent([RecentBatch(*row) for row in rows])
 
     def _open(self, number: int, summary: Summary) -> None:
         self.stored[number] = Segment(summary, _StoredParts(self._file, number, summary.rows))
 
-    def _reset_recent(self) -> None:
-        sql = "SELECT total(additions), total(removals), total(size) FROM recent"
-        [(additions, removals, size_bytes)] = self._db.execute(sql).fetchall()
-        self.recent_rows, self.recent_bytes = int(additions + removals), int(size_bytes)
-        self._recent_quads = int(additions - removals)
-        self.unread_rows = self.recent_rows
-        """Those that the next read has to make a segment of."""
-        self._in_memory: list[Content] = []
-        self._fresh: list[Segment] = []
-        self._read_through = 0
+    def _set_recent(self, batches: list[RecentBatch]) -> None:
+        self._recent: list[RecentBatch] = []
+        self.recent_rows = self.recent_bytes = self._recent_quads = self._batches_read = 0
+        self._in_memory: list[RecentSegment] = []
         self.tally = Tally()
+        for batch in batches:
+            self._note(batch)
+
+    def _note(self, batch: RecentBatch) -> None:
+        self._recent.append(batch)
+        self.recent_rows += batch.rows
+        self.recent_bytes += batch.size_bytes
+        self._recent_quads += batch.additions - batch.removals
 
     @property
     def estimated_quads(self) -> int:
@@ -141,43 +154,32 @@ class QuadStore:
         additions, removals = counts_of(packed)
         if additions or removals:
             row = additions, removals, len(packed), compressed(packed)
-            self._db.execute("INSERT INTO recent VALUES (NULL, ?, ?, ?, ?)", row)
-            self.recent_rows += additions + removals
-            self.unread_rows += additions + removals
-            self.recent_bytes += len(packed)
-            self._recent_quads += additions - removals
+            cursor = self._db.execute("INSERT INTO recent VALUES (NULL, ?, ?, ?, ?)", row)
+            self._note(RecentBatch(cast(int, cursor.lastrowid), *row))
             self.tally = Tally()
 
-    def segments(self) -> list[Segment]:
-        """Segments that hold all the records, to be read within this turn."""
-        if self.unread_rows:
-            batches = self.recent(self._read_through)
-            pieces, rows = [Content.of(Batch(each)) for each in batches.values()], self.unread_rows
+    def contents(self) -> tuple[list[Segment], list[RecentSegment]]:
+        """Between them they hold all the records. They are the arguments for a `Reading`."""
+        if unread := self._recent[self._batches_read :]:
+            earlier, rows = list[RecentSegment](), sum(batch.rows for batch in unread)
             # Each is at least four times the next, so there are few, and rows are seldom sorted.
-            while self._fresh and self._fresh[-1].rows < 4 * rows:
-                rows += self._fresh.pop().rows
-                pieces.append(self._in_memory.pop())
-            self._in_memory.append(build(pieces))
-            self._fresh.append(Segment.in_memory(self._in_memory[-1]))
-            self._read_through, self.unread_rows = max(batches), 0
-        return [*self.stored.values(), *self._fresh]
+            while self._in_memory and self._in_memory[-1].rows < 4 * rows:
+                earlier.append(self._in_memory.pop())
+                rows += earlier[-1].rows
+            self._in_memory.append(RecentSegment(earlier, unread))
+            self._batches_read = len(self._recent)
+        return list(self.stored.values()), self._in_memory[:]
 
     def reading(self) -> Reading:
-        return Reading(self._file, self.segments())
+        return Reading(self._file, *self.contents())
 
-    def recent(
-        self, after: int = 0, most_rows: float = inf, most_bytes: float = inf
-    ) -> dict[int, bytes]:
-        """The next recent batches by number, up to the one that passes either bound."""
-        found = {}
-        sql = "SELECT id, additions + removals, batch FROM recent WHERE id > ? ORDER BY id"
-        with closing(self._db.execute(sql, [after])) as cursor:
-            for number, rows, stored in cursor:
-                found[number] = decompressed(stored)
-                most_rows, most_bytes = most_rows - rows, most_bytes - len(found[number])
-                if most_rows <= 0 or most_bytes <= 0:
-                    break
-        return found
+    def oldest_recent(self, most_rows: int, most_bytes: int) -> list[RecentBatch]:
+        """The first recent batches, up to the one that passes either bound."""
+        for count, batch in enumerate(self._recent, 1):
+            most_rows, most_bytes = most_rows - batch.rows, most_bytes - batch.size_bytes
+            if most_rows <= 0 or most_bytes <= 0:
+                return self._recent[:count]
+        return self._recent[:]
 
     def replace(self, numbers: Collection[int], through: int, sealed: Sealed | None) -> None:
         """Puts a segment in the place of some stored ones, and of the recent batches up to one."""
@@ -191,7 +193,7 @@ class QuadStore:
             self._open(insert_segment(self._db, sealed), sealed.summary)
         if through:
             self._db.execute("DELETE FROM recent WHERE id <= ?", [through])
-            self._reset_recent()
+            self._set_recent([batch for batch in self._recent if batch.number > through])
 
 
 def stored_parts(segment: Segment) -> dict[str, bytes]:

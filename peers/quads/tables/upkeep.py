@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from eventcloud.background import hurry
 from eventcloud.limits import MIB
 from eventcloud.peers.quads.segments.content import Content, build
 from eventcloud.peers.quads.segments.garbage import garbage_in
@@ -18,7 +19,6 @@ from eventcloud.peers.quads.tables import floors
 from eventcloud.peers.quads.tables.store import QuadStore, Reading, Sealed, Tally, store_of
 from eventcloud.peers.storage.schema import Job, Outcome
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.engine.columns.arrays import Mask
 
@@ -51,14 +51,17 @@ def next_job(tables: Tables, is_idle: bool) -> Job | None:
 
 
 def _sealing(tables: Tables, store: QuadStore) -> Job:
-    batches = store.recent(0, tables.file.segment_rows // 2, SEGMENT_TEXT_BYTES // 2)
+    batches = store.oldest_recent(tables.file.segment_rows // 2, SEGMENT_TEXT_BYTES // 2)
     epoch = tables.state.epoch
     store.may_have_garbage |= store.recent_may_have_garbage
     store.recent_may_have_garbage = False
+    is_behind = sum(each.rows for each in batches) < store.recent_rows
 
     def seal() -> Outcome:
-        content = build([Content.of(Batch(each)) for each in batches.values()])
-        return partial(_put_in_place, epoch, [], max(batches), Sealed(content))
+        if is_behind:
+            hurry()
+        content = build([each.content() for each in batches])
+        return partial(_put_in_place, epoch, [], batches[-1].number, Sealed(content))
 
     return seal
 
@@ -84,7 +87,7 @@ def _to_merge(stored: dict[int, Segment], most_rows: int, is_idle: bool) -> list
 
 
 def _merge(epoch: int, numbers: list[int], reading: Reading) -> Outcome:
-    content = build([segment.content() for segment in reading.segments])
+    content = build([segment.content() for segment in reading.segments()])
     return partial(_put_in_place, epoch, numbers, 0, Sealed(content))
 
 
@@ -95,7 +98,7 @@ def _cleaning(tables: Tables, store: QuadStore) -> Job:
 
     def clean() -> Outcome | None:
         for number, segment in stored.items():
-            garbage = garbage_in(segment, reading.segments, floors_of)
+            garbage = garbage_in(segment, reading.segments(), floors_of)
             if garbage is not None and np.count_nonzero(garbage) >= _WORTH_CLEANING * segment.rows:
                 rest = None if garbage.all() else Sealed(build([segment.content().where(~garbage)]))
                 return partial(finish, number, rest)
@@ -135,7 +138,7 @@ def keep_records(tables: Tables, kept_in: Callable[[Content], Mask]) -> None:
 
     for number, segment in list(store.stored.items()):
         store.replace([number], 0, sealed(segment.content()))
-    while batches := store.recent(0, tables.file.segment_rows // 2, SEGMENT_TEXT_BYTES // 2):
-        content = build([Content.of(Batch(each)) for each in batches.values()])
-        store.replace([], max(batches), sealed(content))
+    while batches := store.oldest_recent(tables.file.segment_rows // 2, SEGMENT_TEXT_BYTES // 2):
+        content = build([each.content() for each in batches])
+        store.replace([], batches[-1].number, sealed(content))
     tables.state.quads, store.tally = store.estimated_quads, Tally()

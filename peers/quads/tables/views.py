@@ -19,7 +19,7 @@ class QuadView(Reading):
     """It is made in a turn, and can then be read on any thread."""
 
     def __init__(self, tables: Tables) -> None:
-        super().__init__(tables.file, store_of(tables).segments())
+        super().__init__(tables.file, *store_of(tables).contents())
         self._tables = tables
         self._floors: dict[Term, int] = {}
         self._was_split = False
@@ -35,7 +35,7 @@ class QuadView(Reading):
 
     def histories(self, patterns: list[Pattern], **options: Any) -> Iterator[History]:
         """See `histories.histories`."""
-        return histories(self.segments, patterns, self.floor_of, **options)
+        return histories(self.segments(), patterns, self.floor_of, **options)
 
     def note_floors(self, graphs: Sequence[Term]) -> None:
         if not self._was_split:

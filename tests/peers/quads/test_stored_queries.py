@@ -9,7 +9,15 @@ from eventcloud.geometry.boxes import Cut, box_of
 from eventcloud.geometry.points import SIDE, quad_point
 from eventcloud.peers.access.graphs import reaches
 from eventcloud.peers.quads.commands import Compact, CountZone
-from eventcloud.peers.quads.segments import cache, parts, segment, selection, terms, visibility
+from eventcloud.peers.quads.segments import (
+    cache,
+    content,
+    parts,
+    segment,
+    selection,
+    terms,
+    visibility,
+)
 from eventcloud.peers.quads.segments.content import Content, build
 from eventcloud.peers.quads.segments.snapshot import Snapshot
 from eventcloud.peers.quads.tables.store import store_of
@@ -147,7 +155,7 @@ def test_a_reading_outlives_the_merge_of_its_segments_and_the_closing_of_its_fil
     assert zone.rows("segments") < 10
     zone.tables.file.close()
     for number, reading in enumerate(readings, 1):
-        found = answer(reading.segments, "SELECT ?s ?p ?o ?g { GRAPH ?g { ?s ?p ?o } }")
+        found = answer(reading.segments(), "SELECT ?s ?p ?o ?g { GRAPH ?g { ?s ?p ?o } }")
         assert found == canonical(quads[: 4 * number])
 
 
@@ -167,3 +175,12 @@ def test_a_pass_over_more_text_than_the_cache_holds_leaves_the_columns_in_it(mon
     loaded.clear()
     assert answer(segments, count) == expected
     assert loaded == []
+
+
+@pytest.mark.parametrize("run_terms", [1, 7, 200, 5000])
+def test_terms_are_sorted_alike_in_runs_of_any_length(run_terms, monkeypatch):
+    monkeypatch.setattr(content, "_RUN_TERMS", run_terms)
+    random = Random(run_terms)
+    changes = [Change(g, 1, [(s, p, o)], []) for s, p, o, g in random_quads(random, 600)]
+    built = build([Content.of(Batch(pack(changes[n::9]))) for n in range(9)])
+    assert built.terms == sorted({term for c in changes for term in (c.graph, *c.added[0])})

@@ -55,7 +55,7 @@ class Zone:
                 outcome(self.tables)
 
     def segments(self):
-        return store_of(self.tables).segments()
+        return store_of(self.tables).reading().segments()
 
 
 def records_in(tables, table):
