@@ -12,7 +12,7 @@ import httpx
 import trio
 
 import eventcloud
-from eventcloud.peers.query import coordinator
+from eventcloud.peers.query.run import Run
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.waiting import task_group
 from eventcloud.wire.messages.reading import SparqlText
@@ -80,7 +80,7 @@ async def test_opening_and_closing_subscribers_on_one_connection_leaves_nothing_
 @simulated
 async def test_a_connection_runs_at_most_64_queries_at_once_and_the_rest_wait(world, monkeypatch):
     await world.start_cloud(1)
-    running, most, answers, next_rows = set(), 0, [], coordinator._Run.next_rows
+    running, most, answers, next_rows = set(), 0, [], Run.next_rows
 
     async def slowly(run):
         nonlocal most
@@ -93,7 +93,7 @@ async def test_a_connection_runs_at_most_64_queries_at_once_and_the_rest_wait(wo
     async def ask(client):
         answers.append((await client.store.query_whole(SparqlText(READINGS)))[1])
 
-    monkeypatch.setattr(coordinator._Run, "next_rows", slowly)
+    monkeypatch.setattr(Run, "next_rows", slowly)
     async with world.session() as session:
         await (client := Client(session)).publish([1])
         async with task_group() as tasks:
