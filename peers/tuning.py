@@ -16,7 +16,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 """From glibc's malloc.h."""
 _MEMORY_REPORT = Path("/proc/self/statm")
 _LOOK_EVERY_S = 0.25
-_TRIM_FROM_BYTES, _TRIM_AGAIN_BYTES = 400 * MIB, 48 * MIB
+_TRIM_FROM_BYTES, _TRIM_AGAIN_BYTES = 400 * MIB, 32 * MIB
 
 
 def tune_interpreter() -> None:

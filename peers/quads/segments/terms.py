@@ -48,7 +48,7 @@ class SegmentTerms(Dictionary):
         self._cache = cache
 
     def texts(self, codes: Ints) -> list[Term | None]:
-        if len(codes) > _FEW_TERMS:
+        if len(codes) > (_QUICK_BLOCKS if "texts" in self._cache.entries else _FEW_TERMS):
             return self.text_array(codes).tolist()  # type: ignore[no-any-return]
         if len(few := codes.tolist()) > _QUICK_BLOCKS:
             blocks = {(code - 1) // BLOCK_TERMS for code in few}
