@@ -15,11 +15,12 @@ from eventcloud.peers.control.audits.probe_client import DroppedError, ProbeClie
 from eventcloud.peers.control.audits.spot_checks import (
     check_answer,
     choose_check,
-    on_quads,
+    on_view,
     quads_in,
 )
 from eventcloud.peers.overlay.locator import Locate, Ping
 from eventcloud.peers.quads.commands import CountZone
+from eventcloud.peers.quads.tables.views import QuadView
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.waiting import task_group
@@ -69,7 +70,8 @@ class _Probes:
     async def fetch(self) -> FailedCheck | None:
         """Asks the peer, as a client, for one of the zone's quads."""
         replica, random = self.leadership.replica, self.leadership.environment.random
-        check = await on_quads(replica, lambda view: choose_check(view, "spog", random))
+        view = await self.leadership.read_local(QuadView)
+        check = await on_view(replica, view, partial(choose_check, shape="spog", random=random))
         if check is None:
             return None
         ask = partial(self.client.call, Get(check.pattern))
@@ -81,8 +83,9 @@ class _Probes:
             return silence("forwarding", "it did not pass on a client's request")
         if (answer := quads_in(page.quads)) == check.before:
             return None
-        return await on_quads(
-            replica, lambda view: check_answer(view, check, answer, "as an entry")
+        view = await self.leadership.read_local(QuadView)
+        return await on_view(
+            replica, view, lambda now: check_answer(now, check, answer, "as an entry")
         )
 
     async def test_path(self) -> None:

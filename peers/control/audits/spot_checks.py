@@ -42,7 +42,8 @@ async def check_leader(
 ) -> FailedCheck | None:
     """Asks the zone's leader for a random pattern, as a query would, and checks its answer."""
     zone, shape = replica.info, random.choice(_SHAPES)
-    check = await on_quads(replica, lambda view: choose_check(view, shape, random))
+    view = await replica.file.read(QuadView)
+    check = await on_view(replica, view, partial(choose_check, shape=shape, random=random))
     if check is None:
         return None
     scan = ScanZone([check.pattern], PAGE_QUADS, query_id=f"{random.getrandbits(48):012x}")
@@ -52,12 +53,12 @@ async def check_leader(
         return None
     # Either copy may merely be damaged there. It is then rebuilt, and the check is void.
     await comparisons.compare([around_quad(min(answer ^ check.before))])
-    return await on_quads(replica, lambda view: check_answer(view, check, answer, "as a leader"))
-
-
-async def on_quads(replica: Replica, work: Callable[[QuadView], Result]) -> Result:
-    """Runs the work on the replica's quads as they are now."""
     view = await replica.file.read(QuadView)
+    return await on_view(replica, view, lambda now: check_answer(now, check, answer, "as a leader"))
+
+
+async def on_view(replica: Replica, view: QuadView, work: Callable[[QuadView], Result]) -> Result:
+    """Runs the work in the background, on a view of the replica's quads."""
     return await replica.finish(Later(partial(work, view), is_background=True))
 
 
