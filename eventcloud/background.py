@@ -1,7 +1,7 @@
 """Keeps long work on a thread from slowing down the rest of its process.
 
 While such a thread computes, every call that lets go of the interpreter's lock waits a millisecond
-to have it back, and a notification makes a hundred such calls. So the work stops at `give_way`
+to have it back, and a notification makes many such calls. So the work stops at `give_way`
 while other threads are busy. It still gets a third of the time.
 """
 
@@ -39,8 +39,8 @@ def hurry() -> None:
 
 
 def give_way() -> None:
-    """Does nothing, except within `giving_way`. Call it every few milliseconds, with no lock held
-    that others need.
+    """Does nothing, except within `giving_way`. Call it every few milliseconds. Whoever needs a
+    lock that the caller holds waits through the pause.
     """
     if _mode.resumed_at_s is None or (used_s := time.thread_time() - _mode.resumed_at_s) < _SLICE_S:
         return
