@@ -29,6 +29,10 @@ class UnavailableError(Error):
     """The cloud, or a zone that the call needs, could not be reached in time."""
 
 
+class SnapshotGoneError(UnavailableError):
+    """A read outlasted the past that it was reading. Begun again, it gets a new snapshot."""
+
+
 class AccessError(Error):
     """The caller's token does not allow this."""
 
@@ -39,6 +43,10 @@ class AuthenticationError(AccessError):
 
 class TakenOverError(Error):
     """Another publisher opened the same source, so this one may publish no more."""
+
+
+class ConflictError(Error):
+    """A conditional write changed nothing, because its graph was not as it required."""
 
 
 class AbortedError(Error):

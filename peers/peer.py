@@ -24,6 +24,7 @@ from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.access.revocation import LearnSettings
 from eventcloud.peers.access.rights import ANY_RIGHT
 from eventcloud.peers.clock import CloudClock
+from eventcloud.peers.commits.service import OrderService
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.control.audits.auditor import Auditor
 from eventcloud.peers.control.audits.digests import Attestation, DigestService
@@ -53,6 +54,7 @@ from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.query.backup import BackupEntry
 from eventcloud.peers.query.copies import SegmentCopies
 from eventcloud.peers.query.entry import QueryEntry
+from eventcloud.peers.query.evaluator import Evaluator
 from eventcloud.peers.query.local import LocalSources
 from eventcloud.peers.query.segment_service import SegmentService
 from eventcloud.peers.raft.log import Membership
@@ -71,11 +73,13 @@ from eventcloud.peers.subscriptions.entry import SubscriptionEntry
 from eventcloud.peers.subscriptions.installer import SubscriptionInstaller
 from eventcloud.peers.subscriptions.push import PushService
 from eventcloud.peers.tracker import INTRODUCED_PEERS, stay_announced
+from eventcloud.peers.transactions.service import TransactionService
 from eventcloud.peers.windows.service import WatermarkService
 from eventcloud.peers.zones.admission import DiskReport
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.local_reads import LocalReads, ReadIndexService
 from eventcloud.peers.zones.lone import LoneZones
+from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import ZONE_FILE, Replicas
 from eventcloud.peers.zones.snapshots import SnapshotReceiver, send_snapshots
 from eventcloud.waiting import background_tasks
@@ -90,6 +94,7 @@ from eventcloud.wire.transport.network import Environment
 log = logging.getLogger(__name__)
 
 _LEADER_SERVICES = (
+    OrderService,
     StreamService,
     SubscriptionInstaller,
     PushService,
@@ -192,16 +197,9 @@ class Peer:
         )
         self._links.on_lost = self._lost_contact
         self._links.serve_client = self._serve
-        begin_leadership = partial(
-            Leadership,
-            router=self.router,
-            environment=environment,
-            clock=self.clock,
-            services=_LEADER_SERVICES,
-        )
         sending = partial(send_snapshots, self.router, environment)
         self.replicas = Replicas(
-            disk, wal, self._raft, self.router, begin_leadership, sending, tasks
+            disk, wal, self._raft, self.router, self._begin_leadership, sending, tasks
         )
         self._lone = LoneZones(self.cloud, self.router, self.replicas, config.trackers, environment)
         self._snapshots = SnapshotReceiver(self.replicas)
@@ -214,11 +212,12 @@ class Peer:
         self._subscribers = SubscriptionEntry(self.router, self._gate)
         local_reads = LocalReads(self.router, self.replicas)
         self._copies = SegmentCopies(self.router, disk)
-        sources = LocalSources(local_reads, self._copies)
+        sources = LocalSources(self.router, local_reads, self._copies)
+        self._evaluator = Evaluator(self.router, sources, environment, config.allowed_hosts)
         self._entry = EntryPoint(
             StreamEntry(self.router),
             self._subscribers,
-            QueryEntry(self.router, sources, environment, config.allowed_hosts),
+            QueryEntry(self._evaluator),
             SpaceEntry(self.router),
             BackupEntry(self.router),
             SettingsEntry(self.router),
@@ -226,6 +225,10 @@ class Peer:
         )
         services = self.router.locator, self.clock, self._snapshots, self._lone, self.loads
         self._handlers = handlers_of(self, recovery, local_reads, *services)
+
+    def _begin_leadership(self, replica: Replica) -> Leadership:
+        services = *_LEADER_SERVICES, partial(TransactionService, evaluator=self._evaluator)
+        return Leadership(replica, self.router, self._environment, self.clock, services)
 
     # Its life
 

@@ -69,12 +69,12 @@ class ReceiptBase(styles.ApiObject):
 
     @property
     def durable(self) -> bool:
-        """Whether a majority of replicas has the publication on disk."""
+        """Whether a majority of replicas has it on disk, and every query sees it."""
         return self._publisher._source.durable >= self.sequence
 
     @operation
     async def wait(self, timeout: float | None = None) -> None:
-        """Returns once the publication is durable, or raises `TimeoutError`."""
+        """Returns once the publication is `durable`, or raises `TimeoutError`."""
         check_timeout(timeout)
         if not self.durable:
             await self._publisher._run(self._wait, timeout)
@@ -178,13 +178,15 @@ class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
         format: str | None = None,
         *,
         graph: TermLike = None,
+        replace: bool = False,
         base: str | None = None,
         contexts: Contexts | None = None,
         encode_iris: bool = False,
     ) -> ReceiptT:
         """Makes one publication, in which each named graph is an event. Returns its receipt.
 
-        Triples go to `graph`, or else to a new graph. It returns at once, unless 8 MiB are already
+        Triples go to `graph`, or else to a new graph. With `replace`, the graphs that it writes to
+        lose whatever else they held. It returns at once, unless 8 MiB are already
         waiting to be sent; then it waits. With a spool, the publication by then outlives this
         process.
 
@@ -194,9 +196,9 @@ class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
         if self._context is not None and not self._convert:
             await self._open()
         if self._blocks or not _is_slow_to_parse(data):
-            publication = self._parse(data, format, graph, base, contexts, encode_iris)
+            publication = self._parse(data, format, graph, replace, base, contexts, encode_iris)
         else:
-            parse = partial(self._parse, data, format, graph, base, contexts, encode_iris)
+            parse = partial(self._parse, data, format, graph, replace, base, contexts, encode_iris)
             publication = await self._run(trio.to_thread.run_sync, parse, abandon_on_cancel=True)
         # Before it is queued, so that a cancelled call has published nothing.
         if not self._blocks and self._source.sequence % _CHECKPOINT_EVERY == 0:
@@ -288,6 +290,7 @@ class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
         data: Data,
         format: str | None,
         graph: TermLike,
+        replace: bool,
         base: str | None,
         contexts: Contexts | None,
         encode_iris: bool,
@@ -298,11 +301,17 @@ class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
             quads = parse_text(data, format, base, limits)
         else:
             quads = list(reader_of(data, format, target, base, contexts, encode_iris, limits)())
-        if not quads:
+        if not quads and not (replace and target is not None):
             raise InputError("there is nothing to publish: the event has no quads")
         if DEFAULT_GRAPH in map(_GRAPH_OF, quads):
             quads = list(in_graph(quads, self._fresh_graph() if target is None else target))
-        return Publication.of(self._convert(quads) if self._convert else quads, [], limits)
+        quads = self._convert(quads) if self._convert else quads
+        if not replace:
+            return Publication.of(quads, [], limits)
+        graphs = dict.fromkeys(map(_GRAPH_OF, quads), None)
+        return Publication.of(
+            quads, [], limits, graphs if target is None else {target: None, **graphs}
+        )
 
     async def _open(self) -> None:
         await self._run(self._take_over)

@@ -14,6 +14,7 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.connection.styles import iteration, operation
 from eventcloud.proxies.querying.past import Moment, Version, find_version, version_pages
 from eventcloud.proxies.store import Store, concatenate
+from eventcloud.proxies.writing import at_version
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.wire.messages.reading import SparqlText
 
@@ -43,6 +44,7 @@ class PutGetBase(styles.ApiObject):
         *,
         graph: TermLike = None,
         replace: bool = False,
+        if_version: int | None = None,
         base: str | None = None,
         contexts: Contexts | None = None,
         encode_iris: bool = False,
@@ -50,7 +52,8 @@ class PutGetBase(styles.ApiObject):
         """Stores RDF text, a `Path`, an rdflib Graph or Dataset, or quads; returns how many.
 
         It returns once they can be queried. Triples go to `graph`, or else to the default graph.
-        With `replace`, the graphs written to lose whatever else they held. `encode_iris`
+        With `replace`, the graphs written to lose whatever else they held. With `if_version`, it
+        raises `ConflictError` and stores nothing unless `graph` is at that version. `encode_iris`
         percent-encodes invalid IRIs in text or a file, instead of refusing them. `contexts` has
         local copies of remote JSON-LD contexts, by URL; units are not converted here.
         """
@@ -59,7 +62,8 @@ class PutGetBase(styles.ApiObject):
             data, format, target, base, contexts, encode_iris, self._session.limits
         )
         replacing = ([] if target is None else [target]) if replace else None
-        return await self._run(self._store.put, read, replacing)
+        condition = at_version(target, if_version)
+        return await self._run(self._store.put, read, replacing, condition=condition)
 
     @operation
     async def get(
@@ -145,12 +149,16 @@ class PutGetBase(styles.ApiObject):
         graph: TermLike = None,
         *,
         all: bool = False,
+        if_version: int | None = None,
     ) -> int:
-        """Deletes the quads that match, and returns how many. With no pattern it needs `all`."""
+        """Deletes the quads that match, and returns how many. With no pattern it needs `all`.
+
+        With `if_version`, it raises `ConflictError` unless `graph` is at that version.
+        """
         pattern = inputs.pattern_of(subject, predicate, object, graph)
         if pattern == ANY_QUAD and not all:
             raise InputError("deleting with no pattern would delete everything; pass all=True")
-        return await self._run(self._store.delete, pattern)
+        return await self._run(self._store.delete, pattern, at_version(pattern[3], if_version))
 
     @operation
     async def query(
@@ -169,7 +177,7 @@ class PutGetBase(styles.ApiObject):
 
     @operation
     async def update(self, update: str, *, base: str | None = None) -> Updated:
-        """Evaluates a SPARQL Update once, and stores its changes as one publication."""
+        """Runs a SPARQL Update, as if nothing else were written meanwhile."""
         check_sparql("update", update, base)
         return Updated(*await self._run(self._store.update, SparqlText(update, "update", base)))
 

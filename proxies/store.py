@@ -1,8 +1,8 @@
 """Storing, finding and querying quads, with terms as N-Triples strings.
 
 This is what the PutGet proxy, the commands and the gateway all use. Reads are paged requests to the
-entry peer. Every write is a publication from an unnamed source, so it takes the same path as an
-event, and it returns only once it is stored and matched.
+entry peer. Each read is of one snapshot. Every write takes the same path as an event (see
+`writing`), and returns only once it is stored and matched.
 """
 
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable
@@ -12,32 +12,20 @@ from typing import TypeVar
 import trio
 
 from eventcloud.errors import Error, InputError, LimitError
-from eventcloud.limits import MIB
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.querying.past import Moment, find_version
-from eventcloud.rdf.batch import Batch
-from eventcloud.rdf.pacing import batched
+from eventcloud.proxies.writing import Progress, Writer, no_progress
 from eventcloud.rdf.terms import Pattern, Quad, Term
-from eventcloud.rdf.writing import nquads_size
 from eventcloud.sparql.steps import Row
 from eventcloud.wire.messages import reading
 from eventcloud.wire.messages.reading import SparqlText
+from eventcloud.wire.messages.transactions import Precondition, Remove, Update
 from eventcloud.wire.transport.connection import Connection
 from eventcloud.wire.transport.handshake import ConnectionLostError
 
-WHOLE_WRITE_BYTES = 16 * MIB
-"""A put or a delete up to this size, as N-Quads, is one publication."""
-_PART_BYTES = 2 * MIB
-_RUN_QUADS = 2000
+_END_OF_TIME_MS = 2**62
 
 Item = TypeVar("Item")
-Progress = Callable[[str, int, int | None], None]
-"""Told the phase, how many quads are done, and how many there are, if that is known."""
-
-
-def no_progress(phase: str, done: int, total: int | None) -> None:
-    pass
 
 
 async def concatenate(pages: AsyncIterable[Iterable[Item]]) -> list[Item]:
@@ -104,7 +92,7 @@ class Store:
         """
         self._federates = federates
         self._session = session
-        self._source = Source(session, None)
+        self._writer = Writer(session)
 
     # Reading
 
@@ -123,6 +111,14 @@ class Store:
     ) -> AsyncGenerator[list[Quad], None]:
         """All the pages: of now, or of the pattern's graph at a `version` or a time."""
         version = await find_version(self._session, pattern[3], version, at)
+        async with aclosing(self.pages_at(pattern, version)) as pages:
+            async for page in pages:
+                yield page
+
+    async def pages_at(
+        self, pattern: Pattern, version: int | None
+    ) -> AsyncGenerator[list[Quad], None]:
+        """As `pages`, at a version that `find_version` or `version_of` has given."""
         quads, cursor = await self.page(pattern, None, version)
         yield quads
         while cursor:
@@ -154,6 +150,10 @@ class Store:
             if await self._session.call(reading.CountQuads(other, 1, version)):
                 return schema_org.spelling_mismatch(pattern, other)
         return None
+
+    async def version_of(self, graph: Term) -> int:
+        """The graph's present version, or 0 if it was never written."""
+        return await self._session.call(reading.FindVersion(graph, None, _END_OF_TIME_MS))
 
     async def graph_names(self) -> list[Term]:
         return await self._session.call(reading.ListGraphs())
@@ -200,67 +200,22 @@ class Store:
         read: Callable[[], Iterable[Quad]],
         replacing: list[Term] | None = None,
         progress: Progress = no_progress,
+        condition: Precondition | None = None,
     ) -> int:
         """Stores quads, and returns how many. It reads them all once before it sends any.
 
         With `replacing`, those graphs and the ones that the quads are in lose all else.
         """
-        graphs = dict.fromkeys(replacing or ())
-        held: list[Quad] | None = []
-        total = size_bytes = 0
-        for run in batched(read(), _RUN_QUADS):
-            total, size_bytes = total + len(run), size_bytes + nquads_size(run)
-            if held is not None and size_bytes <= self._whole_bytes:
-                held += run
-            else:
-                held = None
-            if replacing is not None:
-                graphs.update(dict.fromkeys(quad[3] for quad in run))
-            progress("checking", total, None)
-            await trio.lowlevel.checkpoint()
-        write = _Write(self._writer(), self._session, self._whole_bytes)
-        staying = set(held or ()) if graphs else set()
-        for graph in graphs:
-            async for quads in self.pages((None, None, None, graph)):
-                await write.gather([quad for quad in quads if quad not in staying], adding=False)
-        if held is None:
-            await write.send(in_parts=True)  # no quad may be removed and added together
-        done = 0
-        for run in [held] if held is not None else batched(read(), _RUN_QUADS):
-            await write.gather(run, adding=True)
-            progress("storing", done := done + len(run), total)
-        await write.finish()
-        return total
+        return await self._writer.put(read, replacing, progress, condition)
 
-    async def delete(self, pattern: Pattern, progress: Progress = no_progress) -> int:
+    async def delete(self, pattern: Pattern, condition: Precondition | None = None) -> int:
         """Deletes the quads that match, and returns how many."""
-        write, done = _Write(self._writer(), self._session, self._whole_bytes), 0
-        async for quads in self.pages(pattern):
-            await write.gather(quads, adding=False)
-            progress("deleting", done := done + len(quads), None)
-        await write.finish()
-        return done
+        return (await self._writer.transact(Remove([pattern]), condition)).removed
 
     async def update(self, update: SparqlText) -> tuple[int, int]:
         """Runs a SPARQL Update. Returns how many quads it added, and how many it removed."""
-        packed = await self._session.call(
-            reading.PlanUpdate(await self._prepared(update, is_update=True))
-        )
-        batch = Batch(packed)
-        if changes := batch.changes():
-            source = self._writer()
-            await source.submit(Publication(changes, len(packed)))
-            await source.flush()
-        return sum(batch.additions), sum(batch.removals)
-
-    @property
-    def _whole_bytes(self) -> int:
-        return min(WHOLE_WRITE_BYTES, self._session.limits.publication_bytes)
-
-    def _writer(self) -> Source:
-        if self._source.failure:
-            self._source = Source(self._session, None)
-        return self._source
+        outcome = await self._writer.transact(Update(await self._prepared(update, is_update=True)))
+        return outcome.added, outcome.removed
 
     async def _prepared(self, source: SparqlText, *, is_update: bool = False) -> SparqlText:
         """The text, checked for size, with the answers of any other clouds that it asks."""
@@ -275,38 +230,3 @@ class Store:
         from eventcloud.proxies.querying.services import with_services
 
         return await with_services(self._session, source, _select, is_update=is_update)
-
-
-class _Write:
-    """Gathers changes into one publication or, once they have outgrown that, into many."""
-
-    def __init__(self, source: Source, session: Session, whole_bytes: int) -> None:
-        self._source = source
-        self._limits = session.limits
-        self._most_bytes = whole_bytes
-        self._added: list[Quad] = []
-        self._removed: list[Quad] = []
-        self._size_bytes = 0
-
-    async def send(self, *, in_parts: bool = False) -> None:
-        if self._added or self._removed:
-            await self._source.submit(Publication.of(self._added, self._removed, self._limits))
-            await trio.lowlevel.checkpoint()
-        self._added, self._removed, self._size_bytes = [], [], 0
-        if in_parts:
-            self._most_bytes = min(self._most_bytes, _PART_BYTES)
-
-    async def finish(self) -> None:
-        await self.send()
-        await self._source.flush()
-
-    async def gather(self, quads: list[Quad], *, adding: bool) -> None:
-        size_bytes = nquads_size(quads)
-        if self._size_bytes + size_bytes > self._most_bytes:
-            await self.send(in_parts=True)
-        if size_bytes > self._most_bytes and len(quads) > 1:
-            for half in quads[: len(quads) // 2], quads[len(quads) // 2 :]:
-                await self.gather(half, adding=adding)
-        else:
-            (self._added if adding else self._removed).extend(quads)
-            self._size_bytes += size_bytes

@@ -7,7 +7,8 @@ The cloud keeps each subscription's notifications in a mailbox, and pushes them 
 
 import inspect
 import logging
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, Generic, TypeAlias, TypeVar, Unpack
 from weakref import WeakSet
 
@@ -29,6 +30,7 @@ from eventcloud.proxies.subscribing.live_runner import LiveQueryRunner, follow
 from eventcloud.proxies.subscribing.notification import Notification
 from eventcloud.proxies.subscribing.opener import unsubscribe
 from eventcloud.subscription_options import SubscriptionOptions, documents_options
+from eventcloud.waiting import task_group
 
 log = logging.getLogger(__name__)
 
@@ -140,6 +142,13 @@ class AsyncSubscription(SubscriptionBase, styles.AsyncReceiver[Notification]):
     """`Subscription`, for trio and asyncio."""
 
 
+def _check_callback(callback: object) -> None:
+    if callback is not None and not callable(callback):
+        raise InputError(f"`on_notification` must be a function, not {type(callback).__name__}")
+
+
+_SUBSCRIBING_AT_ONCE = 1000
+
 SubscriptionT = TypeVar("SubscriptionT", bound=SubscriptionBase)
 LiveQueryT = TypeVar("LiveQueryT", bound=LiveQueryBase)
 
@@ -176,14 +185,36 @@ class SubscriberBase(styles.ApiObject, Generic[SubscriptionT, LiveQueryT]):
         """
         if query is not None:
             check_sparql("query", query)
-        if on_notification is not None and not callable(on_notification):
-            kind = type(on_notification).__name__
-            raise InputError(f"`on_notification` must be a function, not {kind}")
+        _check_callback(on_notification)
         subscription = await self._run(self._register, query, on_notification, options)
-        if on_notification is not None and not self._is_calling_back:
-            self._is_calling_back = True
-            self._spawn(self._call_back)
+        self._start_calling_back(on_notification)
         return subscription
+
+    @operation
+    async def subscribe_all(
+        self,
+        queries: Iterable[str] | Mapping[str, str],
+        *,
+        on_notification: Callback | None = None,
+        **options: Unpack[SubscriptionOptions],
+    ) -> list[SubscriptionT]:
+        """Makes many subscriptions, far sooner than one by one, and returns them in their order.
+
+        Each is as `subscribe` makes it. A mapping gives their names, and so makes them durable. If
+        one fails, those that it has opened are closed again.
+        """
+        if isinstance(queries, str | bytes) or not isinstance(queries, Iterable):
+            raise InputError("`queries` must be a list of queries, or a mapping from names to them")
+        if options.get("name") is not None:
+            raise InputError("give each subscription its own name, in a mapping to its query")
+        named = queries.items() if isinstance(queries, Mapping) else ((None, q) for q in queries)
+        wanted = list(named)
+        for _, query in wanted:
+            check_sparql("query", query)
+        _check_callback(on_notification)
+        subscriptions = await self._run(self._register_all, wanted, on_notification, options)
+        self._start_calling_back(on_notification)
+        return subscriptions
 
     @operation
     async def live(self, query: str) -> LiveQueryT:
@@ -218,6 +249,36 @@ class SubscriberBase(styles.ApiObject, Generic[SubscriptionT, LiveQueryT]):
         subscription = self._subscription(self, inbox, callback)
         self._listener.listen(inbox)
         return subscription
+
+    async def _register_all(
+        self,
+        wanted: Sequence[tuple[str | None, str]],
+        callback: Callback | None,
+        options: SubscriptionOptions,
+    ) -> list[SubscriptionT]:
+        made: dict[int, SubscriptionT] = {}
+        left, failures = iter(enumerate(wanted)), list[Error]()
+
+        async def register_some() -> None:
+            for place, (name, query) in takewhile(lambda _: not failures, left):
+                try:
+                    made[place] = await self._register(query, callback, {**options, "name": name})
+                except Error as error:
+                    failures.append(type(error)(f"{name or f'query {place + 1}'}: {error}"))
+
+        async with task_group() as tasks:
+            for _ in range(min(len(wanted), _SUBSCRIBING_AT_ONCE)):
+                tasks.start_soon(register_some)
+        if failures:
+            for subscription in made.values():
+                await self._listener.release(subscription._inbox)
+            raise failures[0]
+        return [made[place] for place in range(len(wanted))]
+
+    def _start_calling_back(self, callback: Callback | None) -> None:
+        if callback is not None and not self._is_calling_back:
+            self._is_calling_back = True
+            self._spawn(self._call_back)
 
     async def _follow(self, query: str) -> LiveQueryRunner:
         runner = await follow(self._session, query)

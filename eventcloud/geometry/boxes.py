@@ -141,6 +141,12 @@ def pattern_box(pattern: Sequence[str | None]) -> Box:
     return box
 
 
+def point_box(point: Point) -> Box:
+    """The box that holds just that point."""
+    s, p, o, g = point
+    return Box(point, (s + 1, p + 1, o + 1, g + 1))
+
+
 def narrow_axes(box: Box) -> list[tuple[int, int, int]]:
     """The axis, low and high bound wherever the box does not span the whole space."""
     return [(a, box.low[a], box.high[a]) for a in AXES if box.high[a] - box.low[a] < SIDE]

@@ -4,7 +4,7 @@ Each term is written once, in a table, and triples are indexes into that table. 
 a batch without making a Python object for each triple.
 
 Each change is packed with one number. On its way from a publisher into a stream's history, that is
-the change's `place`. From the stream to the zones that store the quads, it is its `version`.
+the change's `place`, and so it is while its commit is pending. After that it is its `version`.
 
 Functions that return `Pausable` are generators that pause now and then, so that a large batch does
 not hold up the event loop (see `rdf.pacing`).
@@ -37,6 +37,9 @@ _CHECKSUM = struct.Struct("<I")
 _COUNTS = struct.Struct("<II")
 _GRAPH_OF, _TRIPLE_OF = itemgetter(3), itemgetter(0, 1, 2)
 
+EVERYTHING: Triple = "", "", ""
+"""As a change's only removed triple, it stands for all that the graph holds and it does not add."""
+
 
 class Change(Struct, gc=False):
     """What one publication does to one graph. No triple is both added and removed."""
@@ -47,11 +50,15 @@ class Change(Struct, gc=False):
     added: list[Triple]
     removed: list[Triple]
     place: int = 0
-    """Which of its batch's publications it belongs to, from 0."""
+    """From 0: which of its batch's publications it belongs to, or which of its slice's changes."""
 
     @property
     def size(self) -> int:
         return len(self.added) + len(self.removed)
+
+    @property
+    def replaces(self) -> bool:
+        return len(self.removed) == 1 and self.removed[0] == EVERYTHING
 
 
 def changes_of(added: Iterable[Quad], removed: Iterable[Quad] = ()) -> list[Change]:
@@ -105,9 +112,13 @@ def within_length(run: list[Change], most_characters: int) -> Iterator[list[Chan
 
 def _cut_up(change: Change, most: int) -> Iterator[Change]:
     for start in range(0, len(change.added), most):
-        yield Change(change.graph, change.version, change.added[start : start + most], [])
+        yield Change(
+            change.graph, change.version, change.added[start : start + most], [], change.place
+        )
     for start in range(0, len(change.removed), most):
-        yield Change(change.graph, change.version, [], change.removed[start : start + most])
+        yield Change(
+            change.graph, change.version, [], change.removed[start : start + most], change.place
+        )
 
 
 def pack(changes: Sequence[Change], *, by_place: bool = False) -> bytes:
@@ -151,10 +162,19 @@ def _joined(terms: Sequence[Term]) -> Iterator[str]:
 
 def counts_of(packed: bytes) -> tuple[int, int]:
     """How many triples a packed batch adds, and how many it removes."""
+    heads = _heads_of(packed)
+    return sum(heads[2::4]), sum(heads[3::4])
+
+
+def numbers_of(packed: bytes) -> list[int]:
+    """The number of each change in a packed batch."""
+    return _heads_of(packed)[1::4].tolist()
+
+
+def _heads_of(packed: bytes) -> "array[int]":
     first = _CHECKSUM.size + _COUNTS.size
     end = first + 32 * _COUNTS.unpack_from(packed, _CHECKSUM.size)[0]
-    heads = _little_endian(array("Q", packed[first:end]))
-    return sum(heads[2::4]), sum(heads[3::4])
+    return _little_endian(array("Q", packed[first:end]))
 
 
 def adds_quads(start: bytes) -> bool:

@@ -29,7 +29,7 @@ def check_update(update: tree.Update, grant: Grant | None) -> None:
 
 
 def would_disclose(update: tree.Update, grant: Grant | None) -> bool:
-    """Whether its changes list stored quads, which this client may remove but not read."""
+    """Whether its counts tell of stored quads, which this client may remove but not read."""
     return not has_right(grant, "read") and any(
         isinstance(o, tree.Clear) for o in update.operations
     )

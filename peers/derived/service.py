@@ -113,7 +113,10 @@ class DerivedEventService(LeaderService):
         if not results.changes:
             return results.through
         source, packed = subscription.options.publish_as, pack(results.changes, by_place=True)
-        kind = Derived(subscription.id, stored.after, results.through, results.lineages)
+        causes_time = self.leadership.replica.state.commit_time
+        kind = Derived(
+            subscription.id, stored.after, results.through, results.lineages, causes_time
+        )
         ask = partial(self.router.ask_at, source, on_delay=keep_trying)
         append = Append(source, kind, packed, grant=grant)
         return (await send_append(ask, append, self.leadership.environment.random)).offset

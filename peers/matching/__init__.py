@@ -12,6 +12,6 @@ From an indexed batch to its notifications:
 
 The stream then delivers those to their mailboxes, where `peers.subscriptions` goes on.
 
-Beside that path, version_barrier.py waits for a graph's earlier versions, background.py caches
-stored graphs, forwarding.py serves bridges, and proofs.py serves subscribers that verify.
+Beside that path, hits.py asks the zones again about extensions, background.py caches stored graphs,
+ forwarding.py serves bridges, and proofs.py serves subscribers that verify.
 """

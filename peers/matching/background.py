@@ -1,7 +1,7 @@
 """A peer's cache of background graphs: the stored graphs that subscriptions join events with.
 
-Answers are kept by graph, for one version of it, and were read after all versions up to that one
-were indexed. The cache does not know whether that version is current: its user asks the graph's
+Answers are kept by graph, for one version of it. The cache does not know whether that version is
+current: its user asks the graph's
 header. So nothing here has to be told of an update, or survive a failover.
 """
 
@@ -49,11 +49,10 @@ class BackgroundCache:
         self.size_bytes = 0
         self._graphs: dict[Term, CachedGraph] = {}
 
-    def indexed_through(self, graph: Term) -> int:
-        return self._graphs[graph].version if graph in self._graphs else 0
-
     def graph(self, graph: Term, version: int) -> CachedGraph:
-        """The graph's entry, at least as new as this version, up to which all must be indexed."""
+        """The entry for that version. Only the newest that has been asked for is kept."""
+        if graph in self._graphs and self._graphs[graph].version > version:
+            return CachedGraph(version)
         entry = self._graphs.pop(graph, None)
         if entry is None or entry.version < version:
             self._empty(entry)

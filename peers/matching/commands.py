@@ -7,12 +7,21 @@ from eventcloud.wire.messages.subscribing import StoredSubscription
 
 
 class Hit(Message, frozen=True):
-    """A fragment that some of an indexed batch's changes have matched."""
+    """A fragment that some of a batch's changes have matched."""
 
     posting_list: bytes
     """The subscriptions that share one fragment: a compressed list of `Posting`."""
     changes: list[int]
     """Which of the batch's changes hit it."""
+
+
+class FindHits(Request[list[Hit]], frozen=True):
+    """The fragments in a zone that some changes hit, now that their versions are known."""
+
+    tag = "FindHits"
+    batch: bytes
+    replace: bool
+    """Whether each of them replaces its graph."""
 
 
 class Posting(Message, frozen=True):

@@ -6,12 +6,11 @@ passed on: the bridge has the other cloud keep their digests, in
 `peers.streams.tables.bridge_digests`.
 """
 
-import re
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from eventcloud.peers.matching.plans import PlannedSubscription
+from eventcloud.peers.matching.plans import PlannedSubscription, is_volatile
 from eventcloud.peers.streams.slices import PublishedChange
 from eventcloud.rdf.pacing import runs_of
 from eventcloud.rdf.terms import Quad, Term, is_iri
@@ -26,7 +25,6 @@ from eventcloud.wire.messages.origins import Revision
 from eventcloud.wire.messages.subscribing import StoredNotification
 
 _QUADS_PER_SCAN = 4000
-_VOLATILE = re.compile(r"\b(NOW|RAND)\s*\(", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -52,7 +50,7 @@ def is_local(source: str) -> bool:
 def depends_on_more(query: str, plan: SubscriptionPlan) -> bool:
     """Whether a graph can stop matching without being changed."""
     reads_background = not plan.watched and any(map(is_iri, graphs_read(plan.selection)))
-    return reads_background or len(plan.watched) > 1 or bool(_VOLATILE.search(query))
+    return reads_background or len(plan.watched) > 1 or is_volatile(query)
 
 
 def select(

@@ -1,25 +1,28 @@
 """Answers the scans of many waiting matches with a few reads of the zones, or with none.
 
-A `Lookups` asks a background graph's header for its version once, when it first needs the graph.
-Its answers therefore hold every write that had returned before it was made.
+A subscription's background graphs are read in one snapshot, which a `Lookups` chooses when it first
+needs one of them. Its answers therefore hold every write that had returned before it was made.
 """
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from eventcloud.errors import QueryError
+from eventcloud.geometry.boxes import point_box
+from eventcloud.geometry.points import name_point
 from eventcloud.peers.access.graphs import Prefixes, reaches
+from eventcloud.peers.commits.keys import BEGINNING, CommitKey
+from eventcloud.peers.commits.snapshots import choose_snapshot
 from eventcloud.peers.matching.background import CachedGraph, cache_of
-from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import OnDelay, Router
-from eventcloud.peers.quads.commands import PRESENT, Versions
+from eventcloud.peers.quads.commands import Versions
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.sparql.engine.rows import pattern_picker
 from eventcloud.sparql.steps import Page, Scan
 
-_NOW = PRESENT.since
 _PATTERNS_PER_READ = 4000
 
 _Found = dict[Pattern, list[tuple[Quad, dict[int, bool]]]]
@@ -32,92 +35,113 @@ def limited_to(prefixes: Prefixes, scan: Scan) -> Scan:
     return replace(scan, patterns=[each for each in scan.patterns if reaches(prefixes, each[3])])
 
 
+class Lookup(NamedTuple):
+    """A scan that has to wait. It reads one graph."""
+
+    scan: Scan
+    versions: range
+    """Those being matched, for a scan of the event's own graph."""
+    background: tuple[Term, ...]
+    """The stored graphs that its subscription reads."""
+
+
+class _Background(NamedTuple):
+    """A stored graph in some snapshot."""
+
+    entry: CachedGraph
+    through: CommitKey
+
+
 class Lookups:
-    """The reads of one round of matching, or of one timed step. Each scan reads one graph."""
+    """The reads of one round of matching, or of one timed step."""
 
     def __init__(
-        self, router: Router, on_delay: OnDelay, max_bytes: int, query_id: str = ""
+        self, router: Router, on_delay: OnDelay, max_bytes: int, through: CommitKey = BEGINNING
     ) -> None:
-        """With a unique `query_id`, every version that it will read must be indexed already."""
+        """The snapshot through that key has every version that is being matched."""
         self._router = router
         self._on_delay = on_delay
         self._max_bytes = max_bytes
-        self._reader = QuadReader(router, on_delay)
-        self._reader_of_versions = QuadReader(router, on_delay, query_id)
+        self._through = through
         self._cache = cache_of(router)
-        self._graphs: dict[Term | None, CachedGraph] = {}
+        self._backgrounds: dict[tuple[Term, ...], dict[Term, _Background]] = {}
 
-    def cached(self, scan: Scan) -> Page | None:
+    def cached(self, scan: Scan, background: tuple[Term, ...]) -> Page | None:
         """The answer, if it takes no waiting."""
         if not scan.patterns:
             return Page([])
-        entry = self._graphs.get(scan.patterns[0][3]) if scan.view == "now" else None
-        return entry.page(scan.patterns) if entry else None
+        graph = _graph_of(scan)
+        known = self._backgrounds.get(_read_with(graph, background)) if scan.view == "now" else None
+        return known[graph].entry.page(scan.patterns) if known else None
 
-    async def answer(self, scans: list[tuple[Scan, range]]) -> list[Page | QueryError]:
-        """Takes each scan with the versions being matched, and gives its whole answer as a page."""
-        await self._check_versions([scan for scan, _ in scans])
+    async def answer(self, lookups: list[Lookup]) -> list[Page | QueryError]:
+        """Gives each scan's whole answer as a page."""
         answers: dict[int, Page | QueryError] = {}
-        groups: dict[object, dict[int, int]] = defaultdict(dict)
-        for index, (scan, versions) in enumerate(scans):
-            if page := self.cached(scan):
+        groups: dict[tuple[object, _Background | None], dict[int, int]] = defaultdict(dict)
+        for index, (scan, versions, background) in enumerate(lookups):
+            known = await self._background(scan, background)
+            if page := self.cached(scan, background):
                 answers[index] = page
                 continue
-            at = {"now": _NOW, "before": versions[0] - 1, "after": versions[-1]}[scan.view]
-            groups[_fixed(scan.patterns[0]), scan.patterns[0][3], at == _NOW][index] = at
-        for group in groups.values():
-            asked = [(scans[index][0].patterns, at) for index, at in group.items()]
-            answers.update(zip(group, await self._answer_alike(asked), strict=True))
-        return [answers[index] for index in range(len(scans))]
+            own = versions[0] - 1 if scan.view == "before" else versions[-1]
+            shape = _fixed(scan.patterns[0]), _graph_of(scan)
+            groups[shape, known][index] = known.entry.version if known else own
+        for (_, known), group in groups.items():
+            asked = [(lookups[index].scan.patterns, at) for index, at in group.items()]
+            answers.update(zip(group, await self._answer_alike(asked, known), strict=True))
+        return [answers[index] for index in range(len(lookups))]
 
-    async def _check_versions(self, scans: list[Scan]) -> None:
-        """Finds the current version of each background graph that is read for the first time."""
-        read = {scan.patterns[0][3]: None for scan in scans if scan.patterns and scan.view == "now"}
-        graphs = [graph for graph in read if graph and graph not in self._graphs]
-        if not graphs:
-            return
-        replies = await self._router.ask_by_name(graphs, Versions, self._on_delay)
-        latest = {g: version for reply in replies for g, version in zip(*reply, strict=True)}
-        spans = [(g, self._cache.indexed_through(g) + 1, latest[g] + 1) for g in graphs]
-        if unsure := [span for span in spans if span[1] < span[2]]:
-            await VersionBarrier(self._router).wait_for_spans(unsure, self._on_delay)
-        self._graphs.update((graph, self._cache.graph(graph, latest[graph])) for graph in graphs)
+    async def _background(self, scan: Scan, background: tuple[Term, ...]) -> _Background | None:
+        if not scan.patterns or scan.view != "now":
+            return None
+        graphs = _read_with(_graph_of(scan), background)
+        if graphs not in self._backgrounds:
+            through = None  # every commit to a graph is announced at its header
+            if len(graphs) > 1:
+                headers = [point_box(name_point(graph)) for graph in graphs]
+                through = await choose_snapshot(self._router, headers, self._on_delay)
+            replies = await self._router.ask_by_name(
+                graphs, lambda some: Versions(some, through), self._on_delay
+            )
+            self._backgrounds[graphs] = {
+                graph: _Background(self._cache.graph(graph, version), reply.through)
+                for some, reply in replies
+                for graph, version in zip(some, reply.versions, strict=True)
+            }
+        return self._backgrounds[graphs][_graph_of(scan)]
 
     async def _answer_alike(
-        self, asked: list[tuple[list[Pattern], int]]
+        self, asked: list[tuple[list[Pattern], int]], background: _Background | None
     ) -> list[Page | QueryError]:
         """Takes the patterns of scans of one shape and graph, each with the version to read."""
         patterns = list(dict.fromkeys(pattern for some, _ in asked for pattern in some))
-        since = min(at for _, at in asked)
         try:
-            if since == _NOW:
-                known = await self._present(patterns)
+            if background:
+                known = await self._stored(patterns, background)
                 return [known.page(some) or Page([]) for some, _ in asked]
-            found = await self._read(patterns, since)
+            found = await self._read(patterns, min(at for _, at in asked), self._through)
         except QueryError as error:
             if all(each == asked[0] for each in asked):
                 return [error] * len(asked)
             # Singly, so that one greedy scan does not fail the others.
-            return [(await self._answer_alike([each]))[0] for each in asked]
+            return [(await self._answer_alike([each], background))[0] for each in asked]
         return [
             Page([quad for p in some for quad, past in found[p] if _is_present(past, at)])
             for some, at in asked
         ]
 
-    async def _present(self, patterns: list[Pattern]) -> CachedGraph:
-        """The present matches of the patterns, apart from the cache, which may not have room."""
-        known, entry = CachedGraph(), self._graphs.get(patterns[0][3])
-        if entry:
-            known.answers = {p: entry.answers[p] for p in patterns if p in entry.answers}
+    async def _stored(self, patterns: list[Pattern], background: _Background) -> CachedGraph:
+        """The matches of the patterns, apart from the cache, which may not have room."""
+        known, (entry, through) = CachedGraph(), background
+        known.answers = {p: entry.answers[p] for p in patterns if p in entry.answers}
         missing = [pattern for pattern in patterns if pattern not in known.answers]
-        for pattern, matches in (await self._read(missing, None)).items():
-            known.answers[pattern] = [quad for quad, _ in matches]
-            if entry:
-                self._cache.keep(entry, pattern, known.answers[pattern])
+        for pattern, matches in (await self._read(missing, entry.version, through)).items():
+            known.answers[pattern] = [q for q, past in matches if _is_present(past, entry.version)]
+            self._cache.keep(entry, pattern, known.answers[pattern])
         return known
 
-    async def _read(self, patterns: list[Pattern], since: int | None) -> _Found:
-        reader = self._reader if since is None else self._reader_of_versions
+    async def _read(self, patterns: list[Pattern], since: int, through: CommitKey) -> _Found:
+        reader = QuadReader(self._router, through, self._on_delay)
         found: _Found = {each: [] for each in patterns}
         for start in range(0, len(patterns), _PATTERNS_PER_READ):
             some = patterns[start : start + _PATTERNS_PER_READ]
@@ -125,6 +149,17 @@ class Lookups:
             for quad, changes in (await reader.past(some, since, self._max_bytes)).items():
                 found[pattern_of((*quad, None))].append((quad, changes))
         return found
+
+
+def _graph_of(scan: Scan) -> Term:
+    graph = scan.patterns[0][3]
+    assert graph is not None, "a subscription names each graph that it scans"
+    return graph
+
+
+def _read_with(graph: Term, background: tuple[Term, ...]) -> tuple[Term, ...]:
+    """A graph that the query does not name, such as the vocabulary, is read by itself."""
+    return background if graph in background else (graph,)
 
 
 def _fixed(pattern: Pattern) -> tuple[int, ...]:

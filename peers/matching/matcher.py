@@ -17,26 +17,27 @@ from msgspec.structs import replace
 
 from eventcloud.errors import Error, QueryError
 from eventcloud.peers.access.graphs import reaches
+from eventcloud.peers.commits.keys import CommitKey
 from eventcloud.peers.matching.candidates import CandidateFinder
-from eventcloud.peers.matching.lookups import Lookups, limited_to
+from eventcloud.peers.matching.lookups import Lookup, Lookups, limited_to
 from eventcloud.peers.matching.notifications import Matching, NotificationBuilder, Outcome
 from eventcloud.peers.matching.plans import PlannedSubscription
-from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import OnDelay
 from eventcloud.peers.streams.slices import Portion, PublishedChange, StreamSlice
-from eventcloud.peers.subscriptions.commands import OutgoingNotification
+from eventcloud.peers.subscriptions.commands import Run
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.pacing import TURN_ITEMS, Pausable, runs_of
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.sparql.continuous.matching import IndexedEvent
 from eventcloud.sparql.errors import DataError
+from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Blocking, Page, Scan
 
 log = logging.getLogger(__name__)
 
-NotificationsByMailbox = dict[str, list[OutgoingNotification]]
-"""By subscription id, in sequence order."""
+NotificationsByMailbox = dict[str, list[Run]]
+"""By subscription id."""
 
 _PORTION_MATCHES = 30_000
 _IN_LOCKSTEP = 500
@@ -49,34 +50,32 @@ class Matcher:
     def __init__(self, leadership: Leadership) -> None:
         self._leadership = leadership
         self._finder = CandidateFinder()
-        self._version_barrier = VersionBarrier(leadership.router)
 
     def portions(self, stream_slice: StreamSlice) -> Iterator[Portion]:
         """Cuts the slice between publications, so that each portion has boundedly many matches."""
         portion: list[PublishedChange] = []
         reach = 0
-        for published in stream_slice.published if stream_slice.hits else ():
-            if reach > _PORTION_MATCHES and published.sequence != portion[-1].sequence:
+        anchors, others = stream_slice.anchor_hits, stream_slice.change_hits
+        for published in stream_slice.published if anchors or others else ():
+            if reach > _PORTION_MATCHES and not _are_of_one_publication(published, portion[-1]):
                 yield Portion(stream_slice, portion)
                 portion, reach = [], 0
             portion.append(published)
-            hit = stream_slice.hits.get((published.change.graph, published.change.version))
-            reach += self._finder.size(hit) if hit else 0
+            for hit in anchors.get(published.change.place), others.get(published.change.place):
+                reach += self._finder.size(hit) if hit else 0
         if reach:
             yield Portion(stream_slice, portion)
 
-    async def match(self, portion: Portion, on_delay: OnDelay) -> NotificationsByMailbox:
-        """The notifications for one portion. Extensions first wait for their earlier versions."""
-        extended = {graph for graph, version in portion.slice.hits if version > 1}
-        versions: dict[Term, list[int]] = defaultdict(list)
-        for published in portion.published if extended else ():
-            if published.change.graph in extended:
-                versions[published.change.graph].append(published.change.version)
-        await self._version_barrier.wait(
-            {g: own[-1] for g, own in versions.items()}, on_delay, versions
-        )
+    async def match(
+        self, portion: Portion, through: CommitKey, on_delay: OnDelay
+    ) -> NotificationsByMailbox:
+        """The notifications for one portion, which the snapshot through that key must hold."""
         await self._finder.plan_long_queries()
-        return await _Round(self._leadership, portion, on_delay).run(self._finder)
+        return await _Round(self._leadership, portion, through, on_delay).run(self._finder)
+
+
+def _are_of_one_publication(one: PublishedChange, other: PublishedChange) -> bool:
+    return one.batch is other.batch and one.sequence == other.sequence
 
 
 @dataclass(slots=True)
@@ -93,14 +92,16 @@ class _Match:
 class _Round:
     """The matching of one portion."""
 
-    def __init__(self, leadership: Leadership, portion: Portion, on_delay: OnDelay) -> None:
+    def __init__(
+        self, leadership: Leadership, portion: Portion, through: CommitKey, on_delay: OnDelay
+    ) -> None:
         limits = leadership.settings.limits
         memory_bytes = min(limits.query_memory_bytes, 2 * limits.publication_bytes)
         self._slice, self._published = portion
-        extends = any(each.change.version > 1 for each in portion.published)
-        query_id = leadership.environment.new_id(64) if extends else ""
-        self._lookups = Lookups(leadership.router, on_delay, memory_bytes, query_id)
+        self._lookups = Lookups(leadership.router, on_delay, memory_bytes, through)
         self._waiting: list[_Match] = []
+        self._contents: dict[tuple[int, str], QuadSet] = {}
+        """Of replaced graphs, by the change's index and the view."""
         self._outcomes: dict[str, dict[int, Outcome]] = defaultdict(dict)
         limits = replace(limits, query_memory_bytes=memory_bytes)
         self._builder = NotificationBuilder(portion, limits, leadership.environment)
@@ -132,9 +133,12 @@ class _Round:
         for index, published in enumerate(self._published):
             change = published.change
             if change.version > 1:
-                self._add_to_runs(runs[change.graph], index)
+                if published.replaces:
+                    yield from self._matches_of_replace(finder, index)
+                else:
+                    self._add_to_runs(runs[change.graph], index)
                 continue
-            hit = self._slice.hits.get((change.graph, 1))
+            hit = self._slice.anchor_hits.get(change.place)
             if hit and change.size > TURN_ITEMS:
                 candidates, event = yield from _candidates_for_large(finder, hit, change)
                 yield from (self._single(each, index, event) for each in candidates)
@@ -146,7 +150,7 @@ class _Round:
             hits: dict[bytes, list[int]] = defaultdict(list)
             for index in run:
                 change = self._published[index].change
-                for postings in self._slice.hits.get((change.graph, change.version), ()):
+                for postings in self._slice.change_hits.get(change.place, ()):
                     hits[postings].append(index)
             for planned, indexes in finder.everyone(hits):
                 if len(run) > 1 and planned.takes_runs:
@@ -154,6 +158,19 @@ class _Round:
                 else:
                     for index in indexes:
                         yield self._single(planned, index, None)
+
+    def _matches_of_replace(self, finder: CandidateFinder, index: int) -> Iterator[_Match | None]:
+        """All that the graph now holds is in the change, so anchors and guards apply as usual."""
+        change = self._published[index].change
+        candidates, hit = list[PlannedSubscription](), self._slice.anchor_hits.get(change.place)
+        if hit and change.size > TURN_ITEMS:
+            candidates, _ = yield from _candidates_for_large(finder, hit, change)
+        elif hit:
+            candidates = finder.admitting(hit, change.added)
+        if others := self._slice.change_hits.get(change.place):
+            candidates += (each for each, _ in finder.everyone({each: [index] for each in others}))
+        for planned in dict.fromkeys(candidates):
+            yield self._single(planned, index, None)
 
     def _single(self, planned: PlannedSubscription, index: int, new: IndexedEvent | None) -> _Match:
         return _Match(planned, [index], self._builder.of_change(planned, index, new))
@@ -181,7 +198,7 @@ class _Round:
                     step = match.evaluation.send(answer)
                 if isinstance(step, Scan):
                     match.scan = limited_to(prefixes, step)
-                    if answer := self._lookups.cached(match.scan):
+                    if answer := self._at_hand(match):
                         continue
                     self._waiting.append(match)
                     return
@@ -203,11 +220,24 @@ class _Round:
             failure = replace(self._builder.notification(index), error=planned.last_error)
             self._outcomes[planned.id][index] = replace(failure, final=planned.plan is None)
 
+    def _at_hand(self, match: _Match) -> Page | None:
+        """The answer to its scan, if that takes no waiting."""
+        scan, published = match.scan, self._published[match.indexes[0]]
+        if scan.view == "now" or published.before is None or not scan.patterns:
+            return self._lookups.cached(scan, match.planned.background)
+        graph, key = published.change.graph, (match.indexes[0], scan.view)
+        if key not in self._contents:
+            triples = published.before if scan.view == "before" else published.change.added
+            self._contents[key] = QuadSet((s, p, o, graph) for s, p, o in triples)
+        return Page(self._contents[key].matching(scan.patterns))
+
     async def _finish_waiting(self) -> None:
         """Answers the scans of all waiting matches together, until none waits."""
         while self._waiting:
             matches, self._waiting = self._waiting, []
-            scans = [(match.scan, self._versions(match.indexes)) for match in matches]
+            scans = [
+                Lookup(m.scan, self._versions(m.indexes), m.planned.background) for m in matches
+            ]
             answers = await self._lookups.answer(scans)
             for turn, (match, answer) in enumerate(zip(matches, answers, strict=True), 1):
                 await self._advance(match, answer)

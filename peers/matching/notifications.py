@@ -4,7 +4,7 @@ Each kind of subscription makes something else of a change:
 
     an ordinary query   the solutions that are new
     a timed one         a projection of the event, which its mailbox holds for its windows
-    a live query        the changed quads that it could use
+    a live query        word that something has changed
     a bridge            the quads to pass on
 
 An evaluation is a generator, which yields a `Scan` when it needs to read. `matcher` drives it.
@@ -18,9 +18,10 @@ from msgspec.structs import replace
 from eventcloud.limits import Limits
 from eventcloud.peers.matching import forwarding
 from eventcloud.peers.matching.plans import PlannedSubscription
-from eventcloud.peers.query.coordinator import inputs_at
+from eventcloud.peers.matching.proofs import ProofBuilder
+from eventcloud.peers.query.evaluator import inputs_at
 from eventcloud.peers.streams.slices import Portion
-from eventcloud.peers.subscriptions.commands import OutgoingNotification
+from eventcloud.peers.subscriptions.commands import OutgoingNotification, Run
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.writing import nquads
@@ -32,6 +33,7 @@ from eventcloud.sparql.continuous.matching import (
     match_appends,
     match_event,
     match_extension,
+    match_replace,
 )
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
 from eventcloud.sparql.continuous.vocabulary.projections import (
@@ -39,8 +41,8 @@ from eventcloud.sparql.continuous.vocabulary.projections import (
     inferred_time_of,
 )
 from eventcloud.sparql.continuous.windows.plan import TimedPlan
+from eventcloud.sparql.errors import DataError
 from eventcloud.sparql.inputs import QueryInputs
-from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Row, Scan
 from eventcloud.wire.codec import encode
 from eventcloud.wire.messages.subscribing import StoredNotification
@@ -51,14 +53,13 @@ Outcome = StoredNotification | list[OutgoingNotification] | forwarding.Selected
 Matching = Evaluation[dict[int, Outcome]]
 """An evaluation that ends with the outcomes, by the index of their changes."""
 
-_MOST_LISTED_CHANGES = 5000
-
 
 class NotificationBuilder:
     """Makes the evaluations for one portion of a slice. A change goes by its index in that."""
 
     def __init__(self, portion: Portion, limits: Limits, environment: Environment) -> None:
-        self._slice, self._published = portion
+        self._published = portion.published
+        self._proofs = ProofBuilder()
         self._limits = limits
         self._inputs_at = cache(lambda ms: inputs_at(ms, limits, environment, False))
 
@@ -82,7 +83,7 @@ class NotificationBuilder:
         self, planned: PlannedSubscription, index: int, change: Change, new: IndexedEvent | None
     ) -> Matching:
         if isinstance(planned.plan, LivePlan):
-            return self._changes(planned.plan, index)
+            return self._wake_up(index)
         if isinstance(planned.plan, TimedPlan):
             return self._projections(planned, planned.plan, index, change)
         if planned.mode == "forward":
@@ -93,15 +94,20 @@ class NotificationBuilder:
         self, planned: PlannedSubscription, indexes: list[int]
     ) -> tuple[SubscriptionPlan, QueryInputs]:
         assert isinstance(planned.plan, SubscriptionPlan)
+        if self._published[indexes[0]].change.replaces:
+            raise DataError("the publication replaced a graph that is past publication_bytes")
         planned.earn(len(indexes), sum(self._published[index].change.size for index in indexes))
-        return planned.plan, self._inputs_at(self._published[indexes[0]].time_ms)
+        return planned.plan, self._inputs_at(self._published[indexes[0]].batch.time_ms)
 
     def _solutions(
         self, planned: PlannedSubscription, index: int, change: Change, new: IndexedEvent | None
     ) -> Matching:
         plan, inputs = self._begin(planned, [index])
+        before = None if planned.mapping else self._published[index].before
         if new:
             rows = yield from match_event(plan, new, inputs)
+        elif before is not None and planned.compares_events:
+            rows = yield from match_replace(plan, change.graph, before, change.added, inputs)
         else:
             graph, added, removed = change.graph, change.added, change.removed
             rows = yield from match_extension(plan, graph, added, removed, inputs)
@@ -110,7 +116,7 @@ class NotificationBuilder:
     def _forwarded(
         self, planned: PlannedSubscription, index: int, new: IndexedEvent | None
     ) -> Matching:
-        if forwarding.is_local(self._slice.source):
+        if forwarding.is_local(self._published[index].batch.source):
             return {}
         _, inputs = self._begin(planned, [index])
         published, header = self._published[index], self.notification(index)
@@ -131,7 +137,7 @@ class NotificationBuilder:
         self, planned: PlannedSubscription, plan: TimedPlan, index: int, change: Change
     ) -> Matching:
         published = self._published[index]
-        time_ms = published.time_ms
+        time_ms = published.batch.time_ms
         planned.earn(1, change.size)
         projections = yield from inferred_projections(plan, change, self._inputs_at(time_ms))
         encoded = [encode(self.notification(index, projection)) for projection in projections]
@@ -148,15 +154,10 @@ class NotificationBuilder:
         ]
         return {index: held} if held else {}
 
-    def _changes(self, plan: LivePlan, index: int) -> Matching:
-        """The changed quads that a live query could use. No rows stand for too many to list."""
+    def _wake_up(self, index: int) -> Matching:
+        """A live query then asks what has changed, which one snapshot can say of whole commits."""
         yield from ()
-        change = self._published[index].change
-        if change.size > _MOST_LISTED_CHANGES:
-            return {index: self.notification(index)}
-        quads = QuadSet((*triple, change.graph) for triple in (*change.added, *change.removed))
-        usable: list[Row] = [quad for each in plan.patterns for quad in quads.matching([each])]
-        return {index: self.notification(index, list(dict.fromkeys(usable)))}
+        return {index: self.notification(index)}
 
     def _notify(
         self, planned: PlannedSubscription, index: int, change: Change, rows: list[Row]
@@ -167,34 +168,41 @@ class NotificationBuilder:
         stored = self.notification(index, None if planned.mode == "signal" else rows)
         if planned.mode == "event":
             quads: list[Quad] = [(*triple, change.graph) for triple in change.added]
-            if change.version > 1:
+            if change.version > 1 and not self._published[index].replaces:
                 quads = (yield Scan([(None, None, None, change.graph)], view="after")).quads
             stored = replace(stored, event=nquads(quads))
         if planned.wants_evidence:
-            evidence = yield from self._slice.proofs.evidence(planned, stored.sequence, change)
+            evidence = yield from self._proofs.evidence(planned, self._published[index])
             stored = replace(stored, evidence=evidence)
         return {index: stored}
 
     def notification(self, index: int, rows: list[Row] | None = None) -> StoredNotification:
         """A notification that says which change it is about, and holds at most the rows."""
-        published, source = self._published[index], self._slice.source
-        where = source, published.sequence, published.time_ms, published.change.graph
+        published = self._published[index]
+        batch = published.batch
+        where = batch.source, published.sequence, batch.time_ms, published.change.graph
         return StoredNotification(*where, rows, lineage=published.lineage, origin=published.origin)
 
-    def outgoing(self, outcomes: dict[int, Outcome]) -> list[OutgoingNotification]:
+    def outgoing(self, outcomes: dict[int, Outcome]) -> list[Run]:
         """One subscription's outcomes, encoded and in order. Too much for one becomes an error."""
-        result: list[OutgoingNotification] = []
-        limit = self._limits.publication_bytes
-        for _, group in groupby(sorted(outcomes), lambda p: self._published[p].sequence):
+        runs: list[Run] = []
+        limit, published = self._limits.publication_bytes, self._published
+        publications = groupby(
+            sorted(outcomes), lambda i: (published[i].batch.source, published[i].sequence)
+        )
+        for (source, _), group in publications:
+            if not runs or runs[-1][0] != source:
+                runs.append((source, []))
+            result = runs[-1][1]
             indexes = list(group)
             new = _encoded([outcomes[index] for index in indexes])
             if sum(len(each.encoded) for each in new) > limit:
                 error = f"its notifications are past the publication_bytes limit of {limit}"
                 new = _encoded([replace(self.notification(indexes[0]), error=error)])
-            if result and _is_overtaken(result[-1], new[0]):
+            if result and new and _is_overtaken(result[-1], new[0]):
                 result.pop()
             result += new
-        return result
+        return [run for run in runs if run[1]]
 
 
 def _encoded(publication: list[Outcome]) -> list[OutgoingNotification]:

@@ -5,7 +5,8 @@ is counted in the engine's pauses, each a few milliseconds of it, and not by the
 is merely starved of CPU must not blame a subscription.
 """
 
-from functools import lru_cache
+import re
+from functools import cached_property, lru_cache
 
 import trio
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from eventcloud.errors import InputError, QueryError
 from eventcloud.limits import ACCEPTED_BEFORE, LONG_QUERY, Limits
 from eventcloud.options import StoredOptions
 from eventcloud.peers.matching.commands import Fragments
-from eventcloud.rdf.terms import ANY_QUAD, Term
+from eventcloud.rdf.terms import ANY_QUAD, Term, is_iri
 from eventcloud.sparql.continuous.construct import ConstructTemplate, may_construct, template_of
 from eventcloud.sparql.continuous.contexts.mapping import ContextMapping
 from eventcloud.sparql.continuous.contexts.subscriber_view import (
@@ -22,15 +23,19 @@ from eventcloud.sparql.continuous.contexts.subscriber_view import (
     stored_fragments,
     stored_guard,
 )
+from eventcloud.sparql.continuous.fragments import graphs_read
 from eventcloud.sparql.continuous.live import LivePlan, plan_live
 from eventcloud.sparql.continuous.planning import plan_standing
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
 from eventcloud.sparql.continuous.windows.plan import TimedPlan
+from eventcloud.sparql.engine.algebra import Selection
+from eventcloud.sparql.syntax.tree import walk
 from eventcloud.wire.messages.forwarding import EVERY_EVENT
 from eventcloud.wire.messages.subscribing import StoredSubscription
 
 Plan = SubscriptionPlan | TimedPlan | LivePlan
 
+_VOLATILE = re.compile(r"\b(NOW|RAND|UUID|STRUUID|BNODE)\s*\(", re.IGNORECASE)
 _MOST_FRAGMENTS = 2000
 _MOST_MATCHING = 10_000
 _STEP_S = 0.004
@@ -54,6 +59,17 @@ def _plan(query: str, is_live: bool, options: StoredOptions, limits: Limits) -> 
 
 
 _long_plan = lru_cache(maxsize=8)(_plan)
+
+
+def background_of(plan: object) -> tuple[Term, ...]:
+    """The stored graphs that a plan names, all of which it must see in one snapshot."""
+    selections = (part for part in walk(plan) if isinstance(part, Selection))
+    return tuple(sorted({g for each in selections for g in graphs_read(each) if is_iri(g)}))
+
+
+def is_volatile(query: str) -> bool:
+    """Whether it may call a function that gives something else each time."""
+    return bool(_VOLATILE.search(query))
 
 
 def template_for(subscription: StoredSubscription) -> ConstructTemplate | None:
@@ -130,6 +146,17 @@ class PlannedSubscription:
         plan = None if self.mapping else self.plan
         needs_quads = self.mode in ("event", "forward")
         return isinstance(plan, SubscriptionPlan) and plan.is_plain_join and not needs_quads
+
+    @cached_property
+    def background(self) -> tuple[Term, ...]:
+        return background_of(self.plan)
+
+    @cached_property
+    def compares_events(self) -> bool:
+        """Whether a replace can be matched as two new events: the graph after it, and before."""
+        plan = self.plan
+        is_simple = isinstance(plan, SubscriptionPlan) and plan.monotonic and plan.fast_path
+        return bool(is_simple) and not is_volatile(self.query)
 
     def remember_match(self, graph: Term, version: int) -> None:
         if len(self.matching_at) >= _MOST_MATCHING:

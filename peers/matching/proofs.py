@@ -4,12 +4,13 @@ A batch's tree is built only once such a subscriber has a match in it. Peers che
 they know no keys, and a subscriber would not take their word.
 """
 
-from bisect import bisect_left
+from msgspec.structs import replace
 
 from eventcloud.peers.matching.plans import PlannedSubscription
-from eventcloud.peers.streams.tables.streams import LoggedBatch
-from eventcloud.rdf.batch import Batch, Change
-from eventcloud.rdf.pacing import TURN_ITEMS, Pausable
+from eventcloud.peers.streams.batches import LoggedBatch
+from eventcloud.peers.streams.slices import PublishedChange
+from eventcloud.rdf.batch import EVERYTHING, Batch
+from eventcloud.rdf.pacing import Pausable
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.steps import Evaluation, Pause
 from eventcloud.wire.messages.subscribing import Evidence
@@ -17,36 +18,32 @@ from eventcloud.wire.security.merkle import Tree, leaf_of
 
 
 class ProofBuilder:
-    """Makes proofs for the batches of one stream slice."""
+    """Makes proofs for the batches of one portion of a slice."""
 
-    def __init__(self, batches: list[LoggedBatch]) -> None:
-        self._batches = batches
-        self._leaves: dict[tuple[int, Term], tuple[bytes, Tree, int]] = {}
-        """By sequence and graph: the batch's seal, its tree, and the index in that."""
+    def __init__(self) -> None:
+        self._trees: dict[LoggedBatch, tuple[Tree, dict[tuple[int, Term], int]]] = {}
+        """Each with the index of each change in it, by sequence and graph."""
 
     def evidence(
-        self, planned: PlannedSubscription, sequence: int, change: Change
+        self, planned: PlannedSubscription, published: PublishedChange
     ) -> Evaluation[Evidence | None]:
         """The proof for one change, or None if its batch was not signed."""
-        if (sequence, change.graph) not in self._leaves:
-            batch = self._batches[bisect_left(self._batches, sequence, key=lambda b: b.last)]
-            if not (seal := batch.seal):
-                return None
-            for _ in self._growing(planned, batch, seal):
+        batch, sequence, change = published.batch, published.sequence, published.change
+        if not batch.seal:
+            return None
+        if batch not in self._trees:
+            for _ in self._growing(planned, batch):
                 yield Pause()
-        seal, tree, index = self._leaves[sequence, change.graph]
-        return Evidence(
-            seal, leaf_of(sequence, change), index, tree.path(index), change.version > 1
-        )
+        tree, indexes = self._trees[batch]
+        index = indexes[sequence, change.graph]
+        signed = replace(change, removed=[EVERYTHING]) if published.replaces else change
+        leaf = leaf_of(sequence, signed)
+        return Evidence(batch.seal, leaf, index, tree.path(index), change.version > 1)
 
-    def _growing(
-        self, planned: PlannedSubscription, batch: LoggedBatch, seal: bytes
-    ) -> Pausable[None]:
+    def _growing(self, planned: PlannedSubscription, batch: LoggedBatch) -> Pausable[None]:
         opened = yield from Batch.opening(batch.packed)
         planned.earn(0, len(opened.triples) // 3)  # it pays for the whole batch, not its event
         changes = yield from opened.unpacking(by_place=True)
         tree = yield from Tree.growing(batch.first, changes)
-        for index, change in enumerate(changes):
-            self._leaves[batch.first + change.place, change.graph] = seal, tree, index
-            if (index + 1) % TURN_ITEMS == 0:
-                yield
+        indexes = {(batch.first + c.place, c.graph): index for index, c in enumerate(changes)}
+        self._trees[batch] = tree, indexes

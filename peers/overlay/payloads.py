@@ -5,7 +5,7 @@ has the payload `divide` itself into that zone's share and the rest, until nothi
 """
 
 from collections.abc import Callable, Iterable
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from eventcloud.geometry.boxes import WHOLE_SPACE, Box, divide_all, narrow_axes
 from eventcloud.geometry.points import GRAPH, Point, coordinate, name_point, quad_point
@@ -124,12 +124,35 @@ class Quads:
             else:
                 added, added_elsewhere = _sift(change.added, bounds)
                 removed, removed_elsewhere = _sift(change.removed, bounds)
-                graph, version = change.graph, change.version
+                graph, version, place = change.graph, change.version, change.place
                 if added or removed:
-                    inside.append(Change(graph, version, added, removed))
+                    inside.append(Change(graph, version, added, removed, place))
                 if added_elsewhere or removed_elsewhere:
-                    outside.append(Change(graph, version, added_elsewhere, removed_elsewhere))
+                    outside.append(
+                        Change(graph, version, added_elsewhere, removed_elsewhere, place)
+                    )
         return type(self)(inside), type(self)(outside)
+
+
+class Together(Generic[Item]):
+    """Quads, items at points and boxes, of which a zone gets its shares in one request."""
+
+    def __init__(self, quads: Quads, placed: AtPoints[Item], spread: InBoxes[Any]) -> None:
+        self.quads = quads
+        self.placed = placed
+        self.spread = spread
+
+    def __bool__(self) -> bool:
+        return bool(self.quads or self.placed or self.spread)
+
+    @property
+    def point(self) -> Point:
+        return (self.spread or self.placed or self.quads).point
+
+    def divide(self, box: Box) -> tuple[Self, Self]:
+        quads, placed = self.quads.divide(box), self.placed.divide(box)
+        inside, outside = map(type(self), quads, placed, self.spread.divide(box))
+        return inside, outside
 
 
 def _sift(

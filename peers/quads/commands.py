@@ -1,21 +1,59 @@
 """The requests that peers send to the zones that hold quads and graph headers."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from eventcloud.peers.matching.commands import Hit
+from eventcloud.peers.commits.keys import BEGINNING, CommitKey
 from eventcloud.peers.quads.segments.summary import Summary
 from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.wire.codec import Message, Request
 
 
-class AssignVersions(Request[list[int]], frozen=True):
-    """Gives each publication to a graph its version: the same one, if asked again."""
+class Mark(NamedTuple):
+    """Says that a publication changes a graph. It becomes a row of the graph's header."""
 
-    tag = "Number"
+    place: int
+    """Of the change in its slice."""
+    graph: Term
     source: str
+    sequence: int
+    time_ms: int
+
+
+class Marks(Message, frozen=True):
+    """Some marks, in the order of their places. Columns are far cheaper to encode than rows."""
+
+    places: list[int]
     graphs: list[Term]
+    sources: list[str]
     sequences: list[int]
     times_ms: list[int]
+
+    @classmethod
+    def of(cls, marks: Sequence[tuple[int, Term, str, int, int]]) -> "Marks":
+        """There must be at least one."""
+        return cls(*map(list, zip(*marks, strict=True)))
+
+    def each(self) -> Iterator[Mark]:
+        return map(Mark, self.places, self.graphs, self.sources, self.sequences, self.times_ms)
+
+
+class AssignVersions(Request[list[int]], frozen=True):
+    """Gives each mark its graph's next version: the same one, if asked again.
+
+    It is for a commit that is being redone, or that did not know its graphs when it was prepared.
+    """
+
+    tag = "Number"
+    marks: Marks
+    key: CommitKey = BEGINNING
+
+
+class KnownVersions(Request[list[int]], frozen=True):
+    """The version that each mark was given, or 0 if that is not known."""
+
+    tag = "KnownVersions"
+    marks: Marks
 
 
 class Writers(Request[list[dict[str, int]]], frozen=True):
@@ -25,19 +63,27 @@ class Writers(Request[list[dict[str, int]]], frozen=True):
     spans: list[tuple[Term, int, int]]
 
 
-class Versions(Request[list[int]], frozen=True):
-    """Each graph's latest version, which may not be indexed yet; 0 if it was never written."""
+class VersionsThrough(Message, frozen=True):
+    versions: list[int]
+    """0 for a graph that had never been written."""
+    through: CommitKey
+
+
+class Versions(Request[VersionsThrough], frozen=True):
+    """Each graph's version in a snapshot: by default, in the zone's present one."""
 
     tag = "Versions"
     graphs: list[Term]
+    through: CommitKey | None = None
 
 
-class Index(Request[list[Hit]], frozen=True):
-    """Stores a batch's changes in the zone. Returns the subscription fragments that they hit."""
+class Index(Request[None], frozen=True):
+    """Stores changes for a commit that has its key, and whose rows were not prepared."""
 
     tag = "Index"
     batch: bytes
     """Packed changes, numbered with their graphs' versions."""
+    key: CommitKey = BEGINNING
 
 
 class Compact(Request[None], frozen=True):
@@ -45,6 +91,8 @@ class Compact(Request[None], frozen=True):
 
     tag = "Compact"
     floors: dict[Term, int]
+    time: int = 0
+    """No floor was committed later."""
 
 
 class WithVersions(Message, frozen=True):
@@ -81,8 +129,11 @@ class ScanZone(Request[ZonePage], frozen=True):
     condition: Any = None
     object_range: tuple[float, float] | None = None
     with_versions: WithVersions | None = None
-    query_id: str = ""
-    """A query needs only what was done before it began, so its reads share one read barrier."""
+    through: CommitKey | None = None
+    """The snapshot. Without one, it reads whatever has been revealed here.
+
+    A read of the past has all its graph's versions up to this key to choose from.
+    """
     graph_prefixes: tuple[str, ...] = ()
     version: int | None = None
     """Reads the patterns' one graph as it was then.
@@ -90,6 +141,10 @@ class ScanZone(Request[ZonePage], frozen=True):
     With `with_versions` it gives only what was added since, or if that says so, removed, and adds
     no marks.
     """
+    versions: dict[Term, int] | None = None
+    """In place of `version`, for patterns in several graphs."""
+    after_time: int | None = None
+    """Reads only what the commits after this time did."""
 
 
 class CountZone(Request[list[int]], frozen=True):
@@ -99,9 +154,17 @@ class CountZone(Request[list[int]], frozen=True):
     patterns: list[Pattern]
     cap: int | None
     object_ranges: list[tuple[float, float] | None]
-    query_id: str = ""
+    through: CommitKey | None = None
     graph_prefixes: tuple[str, ...] = ()
     version: int | None = None
+
+
+class ListZoneGraphs(Request[list[Term]], frozen=True):
+    """Lists the named graphs that hold any quad in the zone."""
+
+    tag = "ListZoneGraphs"
+    through: CommitKey
+    graph_prefixes: tuple[str, ...]
 
 
 class SegmentCopy(Message, frozen=True):
@@ -118,3 +181,6 @@ class CopySegments(Request[list[SegmentCopy]], frozen=True):
     tag = "CopySegments"
     held: list[str]
     about_bytes: int
+    through: CommitKey
+    patterns: list[Pattern]
+    """They must have all that matches these in that snapshot."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError, UnavailableError
 from eventcloud.geometry.boxes import WHOLE_SPACE, pattern_box
+from eventcloud.peers.commits.snapshots import choose_snapshot
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.entry import EntryService
 from eventcloud.peers.overlay.payloads import AtPoints, InBoxes, Quads, region
@@ -17,10 +18,17 @@ from eventcloud.peers.query.paging import RegionCursor, next_pages
 from eventcloud.peers.storage.commands import Export
 from eventcloud.peers.storage.schema import TABLES, ByGraph, ByQuad, Custom, Rows, WithMailbox
 from eventcloud.peers.storage.sql import dump, load
+from eventcloud.peers.streams.commands import AwaitCommitted
 from eventcloud.rdf.batch import Batch, pack
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.fields import UNNAMED
-from eventcloud.wire.messages.records import ExportRecords, ImportRecords, PinHistory, RecordPage
+from eventcloud.wire.messages.records import (
+    ChooseBackupTime,
+    ExportRecords,
+    ImportRecords,
+    PinHistory,
+    RecordPage,
+)
 from eventcloud.wire.messages.subscribing import MailboxState, subscription_name
 from eventcloud.wire.transport.connection import Connection
 
@@ -32,6 +40,11 @@ class BackupEntry(EntryService):
     async def _pin(self, request: PinHistory, _: Connection) -> None:
         await self.router.scatter(region(), lambda *_: request)
 
+    @serves(ChooseBackupTime, rights=["admin"])
+    async def _choose_time(self, _: ChooseBackupTime, __: Connection) -> int:
+        await self.router.scatter(region(), lambda *_: AwaitCommitted(None))
+        return (await choose_snapshot(self.router, [WHOLE_SPACE])).time
+
     @serves(ExportRecords, rights=["admin"])
     async def _export_page(self, request: ExportRecords, _: Connection) -> RecordPage:
         start = [RegionCursor([WHOLE_SPACE])]
@@ -39,7 +52,7 @@ class BackupEntry(EntryService):
         replies, pieces = await next_pages(
             self.router,
             pieces,
-            lambda _, p: Export(request.kind, p.key),
+            lambda _, p: Export(request.kind, p.key, request.time),
             give_up,
             most_zones=1,
         )

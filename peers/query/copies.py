@@ -22,6 +22,7 @@ import trio
 from eventcloud.errors import UnavailableError
 from eventcloud.geometry.boxes import WHOLE_SPACE
 from eventcloud.limits import MIB
+from eventcloud.peers.commits.commands import Settle
 from eventcloud.peers.overlay.payloads import InBoxes, region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.quads.commands import CopySegments, SegmentCopy
@@ -92,9 +93,9 @@ class SegmentCopies:
         return trio.current_time() < self._paused_until
 
     async def current(
-        self, held: Collection[Target], quads_read: int, quads_ahead: int
+        self, held: Collection[Target], settle: Settle, quads_read: int, quads_ahead: int
     ) -> dict[Target, list[Segment]] | None:
-        """The segments of zones that cover the space, as of some moment after the call. Those that
+        """The segments of zones that cover the space, with all that `settle` asks for. Those that
         are `held` here come with none. None if the query should go on with text.
 
         It is told how many quads the query has read as text since it last asked, and has yet to.
@@ -109,7 +110,7 @@ class SegmentCopies:
             with suppress(UnavailableError, OSError, trio.TooSlowError):
                 for _ in range(_MOST_ROUNDS):
                     with trio.fail_after(patience_s):
-                        listed = await self._ask(held, about_bytes)
+                        listed = await self._ask(held, settle, about_bytes)
                     missing = await self._keep(listed)
                     if not missing:
                         self._quads_as_text = 0
@@ -125,7 +126,7 @@ class SegmentCopies:
             return None
 
     async def _ask(
-        self, held: Collection[Target], about_bytes: int
+        self, held: Collection[Target], settle: Settle, about_bytes: int
     ) -> dict[Target, list[SegmentCopy]]:
         listed: dict[Target, list[SegmentCopy]] = {}
 
@@ -133,7 +134,8 @@ class SegmentCopies:
             if (zone.id, zone.epoch) in held:
                 listed[zone.id, zone.epoch] = []
                 return None
-            return CopySegments(list(self._by_zone.get(zone.id, ())), about_bytes)
+            copied = list(self._by_zone.get(zone.id, ()))
+            return CopySegments(copied, about_bytes, settle.through, settle.patterns)
 
         def take(zone: ZoneInfo, _: InBoxes[None], reply: list[SegmentCopy]) -> None:
             listed[zone.id, zone.epoch] = reply

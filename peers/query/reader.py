@@ -8,18 +8,29 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Any
+
+from msgspec.structs import replace
 
 from eventcloud.errors import QueryError
 from eventcloud.geometry.boxes import Box, narrow_axes, pattern_box
 from eventcloud.geometry.points import AXES, coordinate, quad_point
 from eventcloud.peers.access.graphs import prefixes_of
+from eventcloud.peers.commits.keys import CommitKey
+from eventcloud.peers.commits.snapshots import boxes_of, choose_snapshot
 from eventcloud.peers.overlay.router import OnDelay, Router, give_up, is_whole_share
-from eventcloud.peers.quads.commands import PRESENT, CountZone, ScanZone, WithVersions
+from eventcloud.peers.quads.commands import (
+    PRESENT,
+    CountZone,
+    ListZoneGraphs,
+    ScanZone,
+    WithVersions,
+)
 from eventcloud.peers.query.paging import RegionCursor, next_pages
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.sparql.steps import Count, Scan
 from eventcloud.wire.messages.cloud import ZoneId, ZoneInfo
-from eventcloud.wire.messages.reading import ListGraphs, join_quads, split_quads
+from eventcloud.wire.messages.reading import join_quads, split_quads
 from eventcloud.wire.security.tokens import Grant
 
 PAGE_QUADS = 5000
@@ -46,23 +57,24 @@ class Traffic:
 
 @dataclass(eq=False)
 class QuadReader:
-    """Scans and counts for one caller, within its token's graphs, and at `version` if given.
-
-    With a unique `query_id`, its reads need see only what was done before the first of them, which
-    saves each zone all read barriers but one.
-    """
+    """Scans and counts in one snapshot, within a token's graphs, and at `version` if given."""
 
     router: Router
+    through: CommitKey
     on_delay: OnDelay = give_up
-    query_id: str = ""
     grant: Grant | None = None
     version: int | None = None
     traffic: Traffic = field(default_factory=Traffic)
 
     async def page(
-        self, scan: Scan, with_versions: WithVersions | None = None
+        self,
+        scan: Scan,
+        with_versions: WithVersions | None = None,
+        *,
+        versions: dict[Term, int] | None = None,
+        after_time: int | None = None,
     ) -> tuple[str, list[RegionCursor] | None]:
-        """The next page as joined quads, and the cursor to go on from."""
+        """The next page as joined quads, and the cursor to go on from. See `ScanZone`."""
         box = _box_around(scan.patterns)
 
         def request_for(zone: ZoneInfo, piece: RegionCursor) -> ScanZone | None:
@@ -75,9 +87,11 @@ class QuadReader:
                 condition=scan.condition,
                 object_range=scan.object_range,
                 with_versions=with_versions,
-                query_id=self.query_id,
+                through=self.through,
                 graph_prefixes=prefixes_of(self.grant),
                 version=self.version,
+                versions=versions,
+                after_time=after_time,
             )
 
         pieces = scan.cursor or [RegionCursor([box])]
@@ -95,12 +109,12 @@ class QuadReader:
         return "\n".join(filter(None, texts)), pieces or None
 
     async def pages(
-        self, patterns: list[Pattern], with_versions: WithVersions | None = None
+        self, scan: Scan, with_versions: WithVersions | None = None, **options: Any
     ) -> AsyncIterator[list[Quad]]:
-        """Every page of the patterns' matches."""
+        """Every page of the scan."""
         cursor = None
         while True:
-            text, cursor = await self.page(Scan(patterns, cursor=cursor), with_versions)
+            text, cursor = await self.page(replace(scan, cursor=cursor), with_versions, **options)
             yield split_quads(text)
             if cursor is None:
                 return
@@ -110,16 +124,13 @@ class QuadReader:
         text, cursor = await self.page(scan, PRESENT)
         return {(s, p, o): int(graph.split(" ")[1]) for s, p, o, graph in split_quads(text)}, cursor
 
-    async def past(self, patterns: list[Pattern], since: int | None, max_bytes: int) -> Past:
-        """The matches at every indexed version of one graph from `since` on.
-
-        With None, the matches now, in any graphs, as though all were added at version 0.
-        """
+    async def past(self, patterns: list[Pattern], since: int, max_bytes: int) -> Past:
+        """The matches at every version of one graph from `since` on, and through the snapshot."""
         past: Past = {}
-        async for quads in self.pages(patterns, None if since is None else WithVersions(since)):
+        async for quads in self.pages(Scan(patterns), WithVersions(since)):
             for s, p, o, versioned in quads:
                 graph, *marks = versioned.split(" ")
-                past[s, p, o, graph] = {int(mark[1:]): mark[0] == "+" for mark in marks or ["+0"]}
+                past[s, p, o, graph] = {int(mark[1:]): mark[0] == "+" for mark in marks}
             if len(past) * _QUAD_BYTES > max_bytes:
                 raise QueryError(f"it reads more than its memory limit of {max_bytes} bytes")
         return past
@@ -133,14 +144,27 @@ class QuadReader:
                 return None
             self.traffic.requests[zone.id] += 1
             prefixes = prefixes_of(self.grant)
-            return CountZone(patterns, count.cap, ranges, self.query_id, prefixes, self.version)
+            return CountZone(patterns, count.cap, ranges, self.through, prefixes, self.version)
 
         replies = await self.router.gather(request_for, _box_around(patterns), self.on_delay)
         return [sum(reply[index] for reply in replies) for index in range(len(patterns))]
 
     async def graph_names(self) -> list[Term]:
-        replies = await self.router.gather(lambda _: ListGraphs(self.grant), on_delay=self.on_delay)
+        request = ListZoneGraphs(self.through, prefixes_of(self.grant))
+        replies = await self.router.gather(lambda _: request, on_delay=self.on_delay)
         return list(dict.fromkeys(chain.from_iterable(replies)))
+
+
+async def present_reader(
+    router: Router,
+    patterns: list[Pattern],
+    grant: Grant | None = None,
+    at_most: int | None = None,
+    version: int | None = None,
+) -> QuadReader:
+    """A reader of those patterns, in a snapshot that is chosen now: see `choose_snapshot`."""
+    through = await choose_snapshot(router, boxes_of(patterns), at_most=at_most)
+    return QuadReader(router, through, grant=grant, version=version)
 
 
 def _box_around(patterns: list[Pattern]) -> Box:

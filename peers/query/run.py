@@ -1,4 +1,4 @@
-"""Drives one evaluation at its entry peer.
+"""Drives one evaluation in one snapshot.
 
 The engine does no I/O. It is a generator that yields steps, such as "scan these patterns", and this
 module answers them from the zones. Where it can, it has the engine read segments here instead: see
@@ -15,8 +15,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import QueryError, StorageError
 from eventcloud.limits import MIB, take_bytes
-from eventcloud.peers.access.graphs import prefixes_of
-from eventcloud.peers.query.local import LocalQuads, LocalSources
+from eventcloud.peers.query.local import LocalQuads, LocalSources, Wanted
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.sparql import steps
 from eventcloud.sparql.engine.source import QuadSource
@@ -56,6 +55,7 @@ class Run(Generic[_Result]):
     _local: LocalQuads | None
     _reader: QuadReader
     _sources: LocalSources
+    _wanted: Wanted
     _fetch: Callable[[steps.Fetch], Awaitable[steps.Fetched]]
     _limit_s: float
     _spent_s: float = 0.0
@@ -157,8 +157,8 @@ class Run(Generic[_Result]):
                     steps.Count(scan.patterns, None, [scan.object_range])
                 )
             newly_read, self._told_quads = read - self._told_quads, read
-            prefixes = prefixes_of(self._reader.grant)
-            if local := await self._sources.with_copies(prefixes, newly_read, ahead):
+            through = self._reader.through
+            if local := await self._sources.with_copies(self._wanted, through, newly_read, ahead):
                 self._start_again(local)
                 return None
         return steps.Page(split_quads(text), cursor)

@@ -3,11 +3,14 @@
 from functools import partial
 from weakref import WeakKeyDictionary
 
+from eventcloud.peers.commits.service import OrderService
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.quads.commands import CopySegments, SegmentCopy
 from eventcloud.peers.quads.segments.segment import Segment
-from eventcloud.peers.quads.tables.store import store_of, stored_parts
+from eventcloud.peers.quads.tables.store import Reading, store_of, stored_parts
+from eventcloud.peers.quads.tables.views import check_kept
 from eventcloud.peers.storage.operations import Later
+from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 
 
@@ -18,8 +21,8 @@ class SegmentService(LeaderService):
 
     @serves(CopySegments)
     async def _copy(self, request: CopySegments) -> list[SegmentCopy]:
-        await self.leadership.read_barrier()
-        reading = await self.leadership.read_local(lambda tables: store_of(tables).reading())
+        await self.leadership.service(OrderService).settle(request.through, request.patterns)
+        reading = await self.leadership.read_local(_reading, request.through.time)
         replica, held, room_bytes = self.leadership.replica, set(request.held), request.about_bytes
         segments, found = await replica.finish(Later(reading.segments), inline=True), []
         for segment in reversed(segments):  # the newest are replaced the soonest
@@ -31,3 +34,8 @@ class SegmentService(LeaderService):
                 parts = await replica.finish(Later(partial(stored_parts, segment)))
             found.append(SegmentCopy(self._ids[segment], segment.summary, parts))
         return found
+
+
+def _reading(tables: Tables, time: int) -> Reading:
+    check_kept(tables, time)
+    return store_of(tables).reading()

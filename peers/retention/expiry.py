@@ -1,30 +1,26 @@
 """Deletes the events whose header is in this zone once an expiry rule finds them too old.
 
-The deletes are ordinary publications, so they are ordered with everyone else's, and they touch
-only what the graph held when it was found too old. The header is then marked as expired; without
-that mark, the next leader does the work again.
+The deletes are transactions, so each event goes whole and in order with other writes. They
+touch only what the graph held when it was found too old. The header is then marked as expired;
+without that mark, the next leader does the work again.
 
 An event belongs to the named source that wrote it last. A later `put`, `delete` or update is a
 correction: under a rule for that source it changes neither whose event it is nor its age.
 """
 
 from eventcloud.peers.access.internal import is_internal_graph
-from eventcloud.peers.matching.version_barrier import VersionBarrier
-from eventcloud.peers.overlay.router import keep_trying
-from eventcloud.peers.quads.commands import PRESENT
-from eventcloud.peers.query.reader import QuadReader
-from eventcloud.peers.query.writing import publish
 from eventcloud.peers.retention.commands import MarkExpired
 from eventcloud.peers.retention.tables import expiries
 from eventcloud.peers.retention.tables.expiries import LastWrite
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.leadership import Leadership
-from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.messages.cloud import ExpiryRule
 from eventcloud.wire.messages.fields import EXPIRY, UNNAMED
+from eventcloud.wire.messages.transactions import Remove, Transact
 
-_GRAPHS_AT_ONCE = 1000
+_GRAPHS_AT_ONCE = 500
+"""A query over all graphs waits while so many are looked up."""
 
 
 async def apply_expiry_rules(leadership: Leadership) -> None:
@@ -40,12 +36,9 @@ async def apply_expiry_rules(leadership: Leadership) -> None:
 
 async def _expire(leadership: Leadership, versions: dict[Term, int]) -> None:
     """Deletes what each graph held at that version, and marks it as expired."""
-    router, graphs = leadership.router, [(None, None, None, graph) for graph in versions]
-    await VersionBarrier(router).wait(versions, keep_trying)
-    async for versioned in QuadReader(router).pages([*graphs], PRESENT):
-        quads = [(s, p, o, *graph.split(" ")) for s, p, o, graph in versioned]
-        if old := [(s, p, o, g) for s, p, o, g, added in quads if int(added) <= versions[g]]:
-            await publish(router, leadership.environment, EXPIRY, pack(changes_of([], old)))
+    source = EXPIRY + leadership.environment.new_id(64)
+    removal = Remove([(None, None, None, graph) for graph in versions], list(versions.values()))
+    await leadership.router.ask_at(source, Transact(source, removal))
     await leadership.commit(MarkExpired(versions))
 
 

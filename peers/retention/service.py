@@ -61,10 +61,11 @@ class RetentionService(LeaderService):
         """Forgets old versions of the graphs whose headers are in this zone."""
         before_ms = self.leadership.clock.cutoff_ms(self.leadership.settings.history_s)
         while floors := await self._floors(before_ms):
+            time = await self.leadership.read_local(headers.latest_commit_time, floors)
             # Quads first: once the header is pruned, nothing would remind us to compact them.
             await self.router.scatter(
                 InBoxes([(graph, [pattern_box((None, None, None, graph))]) for graph in floors]),
-                lambda _, share: Compact({graph: floors[graph] for graph in share.items}),
+                lambda _, share: Compact({graph: floors[graph] for graph in share.items}, time),  # noqa: B023
             )
             await self.leadership.commit(await self.leadership.read_local(expiries.pruning, floors))
 

@@ -4,9 +4,9 @@ It runs on the leader of the zone that holds the space's name. The triples thems
 quads, in any zones, and a take does not remove one: its transaction does that, when it commits.
 Until then the take has only a *claim* on the triple, logged in this zone. The first claim wins.
 
-A claim is dropped only once its transaction is aborted, or its removal is indexed. So a triple that
-is seen present, and then claimed with no claim dropped in between, has been taken by nobody. Every
-drop is proposed here, so the leader can tell by counting them.
+A claim is dropped only once its transaction is aborted, or its removal is committed. So a triple
+that is seen present, and then claimed with no claim dropped in between, has been taken by nobody.
+Every drop is proposed here, so the leader can tell by counting them.
 
 Takers with the same pattern share a queue of candidates, which a scan fills a page at a time, going
 round and round the space. So they get different triples, and none reads what another has read.
@@ -21,13 +21,14 @@ from zlib import crc32
 import trio
 
 from eventcloud.errors import Error, UnavailableError
+from eventcloud.peers.commits.service import OrderService
 from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.query.paging import RegionCursor
-from eventcloud.peers.query.reader import QuadReader
+from eventcloud.peers.query.reader import present_reader
 from eventcloud.peers.spaces.commands import AbortIfOpen, ClaimTriple, DropClaims, GetOutcomes
 from eventcloud.peers.spaces.effects import ClaimsDropped, TripleClaimed
 from eventcloud.peers.spaces.tables import spaces
-from eventcloud.peers.streams.commands import AwaitIndexed
+from eventcloud.peers.streams.commands import AwaitCommitted
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.terms import Pattern, Term, Triple
 from eventcloud.sparql.steps import Scan
@@ -70,7 +71,6 @@ class ClaimManager(LeaderService):
 
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
-        self._reader = QuadReader(self.router)
         self._candidates: dict[Pattern, _Candidates] = {}
         self._holders: dict[tuple[Term, str], tuple[str, float]] = {}
         """By space and transaction: its source, and when it was last heard of."""
@@ -149,7 +149,9 @@ class ClaimManager(LeaderService):
                         return None
                     is_whole = True
                 scan = Scan([pattern], limit=_PAGE_TRIPLES, cursor=candidates.cursor)
-                versions, cursor = await self._reader.versions(scan)
+                versions, cursor = await (await present_reader(self.router, [pattern])).versions(
+                    scan
+                )
                 candidates.triples.extend(await self._unclaimed(space, versions))
                 candidates.cursor = cursor
             return candidates.triples.popleft()
@@ -173,7 +175,10 @@ class ClaimManager(LeaderService):
         """
         while True:
             drop_count = self._drop_count(space)
-            versions, _ = await self._reader.versions(Scan([(*triple, space)]))
+            patterns: list[Pattern] = [(*triple, space)]
+            versions, _ = await (await present_reader(self.router, patterns)).versions(
+                Scan(patterns)
+            )
             if drop_count == self._drop_count(space):
                 return versions.get(triple)
 
@@ -204,7 +209,7 @@ class ClaimManager(LeaderService):
         source = question.source
         if outcomes := await self.router.ask_at(source, question):
             if last := max(outcomes.values()):
-                await self.router.ask_at(source, AwaitIndexed({source: last}))
+                await self.router.ask_at(source, AwaitCommitted({source: last}))
             self._count_drop(space)
             await self.leadership.commit(DropClaims(space, list(outcomes)))
 
@@ -246,7 +251,7 @@ class ClaimManager(LeaderService):
     async def _find_writer(self, request: FindWriter) -> str | None:
         if not (version := await self._version_now(request.space, request.triple)):
             return None
-        await self.leadership.read_barrier()
+        await self.leadership.service(OrderService).settle_headers([request.space])
         return await self.leadership.read_local(
             spaces.writer_of, request.space, version, inline=True
         )

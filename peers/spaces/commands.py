@@ -22,7 +22,7 @@ class ClaimTriple(Request[Triple | None], frozen=True):
 
 
 class DropClaims(Request[None], frozen=True):
-    """Deletes the claims of transactions that are aborted, or whose removals are indexed."""
+    """Deletes the claims of transactions that are aborted, or whose removals are committed."""
 
     tag = "DropClaims"
     space: Term
@@ -55,13 +55,6 @@ class LeasedTriples(Message, frozen=True):
     triples: list[Triple]
     version: int = 0
     """That the publication gave the space. 0 until it has been looked up."""
-
-
-class FindAssignedVersions(Request[list[int]], frozen=True):
-    """For each graph, source and sequence: the version that it made, or 0 if that is not known."""
-
-    tag = "VersionsGiven"
-    publications: list[tuple[Term, str, int]]
 
 
 class UpdateLeases(Request[None], frozen=True):

@@ -1,8 +1,8 @@
 """Deletes leased triples when their lease runs out. Runs on the leader of the writer's stream.
 
 A lease is on the version that its write gave the space, so a triple that was written again stays.
-That version is looked up at once, while the graph's header is sure to know it. The removal is an
-ordinary publication, and the lease is deleted only after it, so a new leader finishes the work.
+That version is looked up at once, while the graph's header is sure to know it. The removal is a
+transaction, and the lease is deleted only after it, so a new leader finishes the work.
 
 Leases stay as they are while a backup runs. One that ended would leave its triples in the copy for
 ever, and a write that the copy caught only part of may get another version when it is restored.
@@ -13,20 +13,16 @@ from math import inf
 import trio
 
 from eventcloud.peers.dispatch import follows
-from eventcloud.peers.matching.version_barrier import VersionBarrier
-from eventcloud.peers.overlay.router import give_up
-from eventcloud.peers.quads.commands import PRESENT, Versions
-from eventcloud.peers.query.reader import QuadReader
-from eventcloud.peers.query.writing import publish
-from eventcloud.peers.spaces.commands import FindAssignedVersions, LeasedTriples, UpdateLeases
+from eventcloud.peers.quads.commands import KnownVersions, Marks
+from eventcloud.peers.spaces.commands import LeasedTriples, UpdateLeases
 from eventcloud.peers.spaces.effects import LeaseAdded
 from eventcloud.peers.spaces.tables import transactions
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.streams.commands import AwaitIndexed
+from eventcloud.peers.streams.commands import AwaitCommitted
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
-from eventcloud.rdf.batch import Change, pack
 from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.wire.messages.fields import LEASE_END
+from eventcloud.wire.messages.transactions import Remove, Transact
 
 _LONGEST_SLEEP_S = 60.0
 _GATHERING_S = 0.05
@@ -41,7 +37,6 @@ class LeaseExpirer(LeaderService):
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
         self._leases_added = trio.Event()
-        self._barrier = VersionBarrier(self.router)
 
     async def prepare(self) -> None:
         self._wake()
@@ -79,23 +74,17 @@ class LeaseExpirer(LeaderService):
 
     async def _version_of(self, lease: LeasedTriples) -> int:
         source, sequence = lease.source, lease.sequence
-        await self.router.ask_at(source, AwaitIndexed({source: sequence}))
-        asked = FindAssignedVersions([(lease.space, source, sequence)])
+        await self.router.ask_at(source, AwaitCommitted({source: sequence}))
+        asked = KnownVersions(Marks.of([(0, lease.space, source, sequence, 0)]))
         return (await self.router.ask_at(lease.space, asked))[0]
 
     async def _expire(self, space: Term, leases: list[LeasedTriples]) -> None:
         """Removes those of the leased triples that have not been written again since."""
-        # A renewal that has its version, but is not indexed yet, must be seen.
-        (latest,) = await self.router.ask_at(space, Versions([space]))
-        await self._barrier.wait({space: latest}, give_up)
-        leased = {(triple, each.version): None for each in leases for triple in each.triples}
-        patterns: list[Pattern] = [(*t, space) for t in dict.fromkeys(t for t, _ in leased)]
-        expired = {
-            (s, p, o): None
-            async for page in QuadReader(self.router).pages(patterns, PRESENT)
-            for s, p, o, graph in page
-            if ((s, p, o), int(graph.split(" ")[1])) in leased
+        latest_last = sorted(leases, key=lambda each: each.version)
+        versions: dict[Pattern, int] = {
+            (*triple, space): each.version for each in latest_last for triple in each.triples
         }
-        if expired:
-            removal = pack([Change(space, 0, [], list(expired))])
-            await publish(self.router, self.leadership.environment, LEASE_END, removal)
+        source = LEASE_END + self.leadership.environment.new_id(64)
+        await self.router.ask_at(
+            source, Transact(source, Remove([*versions], [*versions.values()]))
+        )

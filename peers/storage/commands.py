@@ -19,3 +19,5 @@ class Export(Request[ZoneRecords], frozen=True):
     tag = "Export"
     kind: RecordKind
     key: list[Any] | None = None
+    time: int | None = None
+    """For a backup: leaves out what belongs to the commits after this time."""

@@ -27,6 +27,7 @@ Format 2 had five commands where there is now `Append`. Its history had only the
     "\\x1elineage " JSON                    [[lineage, how many publications have it], ...]
 
 The parts that are now in `uploads` were in the history, with minus the upload's number as `last`.
+There was no order across graphs: all that it stored counts as committed at `BEGINNING`.
 A replay's pin differed from a backup's only by a colon in its holder's name.
 """
 
@@ -39,8 +40,11 @@ from typing import Any, TypeAlias
 from msgspec.structs import replace
 
 from eventcloud.errors import DamageError
+from eventcloud.peers.commits.keys import BEGINNING
 from eventcloud.peers.matching.commands import Fragments
+from eventcloud.peers.quads.commands import AssignVersions, Marks
 from eventcloud.peers.quads.segments.content import Content, build
+from eventcloud.peers.quads.tables.recent import dates_of
 from eventcloud.peers.quads.tables.store import Sealed, insert_segment
 from eventcloud.peers.quads.tables.upkeep import SEGMENT_TEXT_BYTES
 from eventcloud.peers.storage.schema import Rows
@@ -92,12 +96,23 @@ _SCHEMA_CHANGES = """
     ) WITHOUT ROWID;
 
     CREATE TABLE recent (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, additions INT, removals INT, size INT, batch BLOB
+        id INTEGER PRIMARY KEY AUTOINCREMENT, additions INT, removals INT, size INT, batch BLOB,
+        dates BLOB
     );
     CREATE TABLE segments (id INTEGER PRIMARY KEY AUTOINCREMENT, summary BLOB);
     CREATE TABLE segment_parts (segment INT, name TEXT, data BLOB, UNIQUE (segment, name));
     CREATE TABLE packed_floors (first TEXT UNIQUE, data BLOB);
     CREATE TABLE packed_headers (first TEXT UNIQUE, data BLOB);
+
+    ALTER TABLE headers ADD commit_time INT DEFAULT 0;
+    CREATE TABLE pending (
+        commit_id INT, part INT, tick INT, holder TEXT, record BLOB, rows BLOB,
+        UNIQUE (commit_id, part, tick, holder)
+    );
+    CREATE TABLE decisions (
+        source TEXT, first INT, last INT, time INT, commit_id INT, is_done INT,
+        PRIMARY KEY (source, last)
+    ) WITHOUT ROWID;
 
     ALTER TABLE spaces RENAME COLUMN home TO name;
     UPDATE spaces SET kind = 'outcome' WHERE kind = 'fate';
@@ -117,7 +132,7 @@ _MESSAGES: dict[tuple[str, str], Any] = {
 }
 """The columns that commands encode themselves. The others hold bytes from log entries."""
 _PAGE_ROWS = 256
-_OLD_HISTORY_COLUMNS = 7
+_OLD_HISTORY_COLUMNS, _OLD_HEADER_COLUMNS = 7, 5
 _PINS_FIELD, _TERM_NUMBERING_FIELDS = 14, slice(9, 12)
 """Of `ZoneState`."""
 
@@ -237,7 +252,8 @@ def _seal_quads(db: Database, progress: Progress) -> None:
         for graph, s, p, o, version, added in rows:
             change = changes.setdefault((graph, version), Change(graph, version, [], []))
             (change.added if added else change.removed).append((s, p, o))
-        insert_segment(db, Sealed(build([Content.of(Batch(pack(list(changes.values()))))])))
+        dates = dates_of([version for _, version in changes], BEGINNING)
+        insert_segment(db, Sealed(build([Content.of(Batch(pack(list(changes.values()))), dates)])))
         progress((done := done + len(rows)) / total)
     for table in "quads", "changes", "terms":
         db.execute(f"DROP TABLE {table}")
@@ -292,6 +308,12 @@ def upgrade_command(tag: str, fields: Any) -> Request[Any]:
         case "Commit", [source, transaction, [_, _, _, _, *batch], leases, first_take_ms, _]:
             # Its post had the same source and grant, and the transaction's id for all its hashes.
             new = _unnumbered(source, Transactional(transaction, leases, first_take_ms), *batch)
+        case "Number", [source, graphs, sequences, times_ms]:
+            places = list(range(len(graphs)))
+            new = AssignVersions(Marks(places, graphs, [source] * len(graphs), sequences, times_ms))
+        case "Deliver", [source, notifications, *replayed]:
+            runs = {mailbox: [[source, some]] for mailbox, some in notifications.items()}
+            return request_from(tag, [runs, 0, *replayed])
         case "Attest", _:  # its ranges were of tables that are gone
             return RecordProgress({})
         case "Hold", [holder, for_s]:
@@ -324,6 +346,8 @@ def upgrade_records(kind: str, rows: Rows) -> dict[str, Rows]:
         return {kind: [[name, ms, _upgraded(state, SourceState)] for name, ms, state in rows]}
     if kind == "mailboxes":
         return {kind: [[*row[:2], _upgraded(row[2], MailboxState), *row[3:]] for row in rows]}
+    if kind == "headers":
+        return {kind: [row if len(row) > _OLD_HEADER_COLUMNS else [*row, 0] for row in rows]}
     if kind == "spaces":
         return {kind: [[r[0], "outcome", *r[2:]] if r[1] == "fate" else r for r in rows]}
     if kind != "history" or not rows or len(rows[0]) != _OLD_HISTORY_COLUMNS:

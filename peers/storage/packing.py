@@ -88,11 +88,11 @@ class Packing:
         found = tables.db.select_many(sql, 2, asked)
         return {graph: rows for graph, data in found if (rows := _unpacked(data).get(graph))}
 
-    def loosen(self, tables: Tables, graphs: Sequence[str]) -> None:
-        """Must come before any write to the rows of these graphs."""
-        rows = list(chain.from_iterable(self.packed(tables, graphs).values()))
-        insert_rows(tables, self.table, rows)
-        self._progress(tables).written += len(graphs)
+    def loosen(self, tables: Tables, graphs: Sequence[str], writes: int = 0) -> None:
+        """Must come before any write to the rows of these graphs. `writes` counts new ones too."""
+        packed = self.packed(tables, graphs) if graphs else {}
+        insert_rows(tables, self.table, list(chain.from_iterable(packed.values())))
+        self._progress(tables).written += writes or len(graphs)
 
     def records(self, tables: Tables, after: Sequence[Any]) -> Records:
         """All rows, packed or loose, in the order of the key."""

@@ -5,6 +5,7 @@ log, so their tables hold the same records, though each packs them in its own ti
 """
 
 from dataclasses import dataclass, field
+from operator import ge
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -16,6 +17,8 @@ from eventcloud.peers.raft.log import Membership, Position
 from eventcloud.peers.storage.sharing import SharedFile
 from eventcloud.peers.storage.sql import Database
 from eventcloud.wire.messages.cloud import PeerId, Settings, ZoneId
+
+_CEILING_AHEAD = 1 << 16
 
 
 class HistoryPin(NamedTuple):
@@ -54,12 +57,33 @@ class ZoneState(Struct, array_like=True):
 
     The dict is replaced and never changed, since copies of the state share it.
     """
+    clock_ceiling: int = 0
+    """Where a new leader's `LogicalClock` starts."""
+    commit_time: int = 0
+    """The latest time of any commit that the log tells of."""
+    compacted_time: int = 0
+    """A snapshot from before this time may lack records that were compacted away."""
+
+    @property
+    def times(self) -> tuple[int, int, int]:
+        """Those three, none of which ever falls."""
+        return self.clock_ceiling, self.commit_time, self.compacted_time
+
+    def raise_ceiling(self, time: int) -> None:
+        """Keeps the ceiling well ahead of a time that is in use. Format 2 had only time 0."""
+        if time and time + _CEILING_AHEAD // 2 > self.clock_ceiling:
+            self.clock_ceiling = time + _CEILING_AHEAD
+
+    def note_commit_time(self, time: int) -> None:
+        self.commit_time = max(self.commit_time, time)
+        self.raise_ceiling(time)
 
     def check_follows(self, before: "ZoneState") -> None:
         """Asserts the invariants above, given the state before the last log entry."""
         assert self.applied.index == before.applied.index + 1 >= self.revision
         assert self.applied.term >= before.applied.term
         assert self.epoch > before.epoch or (self.epoch, self.cuts) == (before.epoch, before.cuts)
+        assert all(map(ge, self.times, before.times))
         assert self.frozen_for_epoch is None or self.cuts[-1].upper
 
 

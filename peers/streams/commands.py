@@ -1,7 +1,26 @@
 """The requests that peers send to the zone that holds a stream."""
 
+from eventcloud.errors import Error
+from eventcloud.peers.commits.keys import CommitKey
 from eventcloud.wire.codec import Message, Request
+from eventcloud.wire.messages.append import Append, Appended
 from eventcloud.wire.messages.publishing import SourceState
+
+
+class LogAppends(Request[list[Appended | Error]], frozen=True):
+    """Several appends in one log entry, each with its own answer or refusal."""
+
+    tag = "LogAppends"
+    appends: list[Append]
+
+
+class Decide(Request[None], frozen=True):
+    """Commits some publications, at this key."""
+
+    tag = "DecideKey"
+    key: CommitKey
+    spans: list[tuple[str, int, int]]
+    """For each source, the first sequence and the last."""
 
 
 class RecordProgress(Request[None], frozen=True):
@@ -27,11 +46,14 @@ class SourceStates(Request[list[SourceState]], frozen=True):
     names: list[str]
 
 
-class AwaitIndexed(Request[None], frozen=True):
-    """Returns once each source is indexed up to the sequence given."""
+class AwaitCommitted(Request[None], frozen=True):
+    """Returns once every later snapshot holds each source's publications up to the sequence given.
 
-    tag = "AwaitIndexed"
-    sequences: dict[str, int]
+    With None, that goes for all that the zone's streams have by now.
+    """
+
+    tag = "AwaitCommitted"
+    sequences: dict[str, int] | None
 
 
 class LowWatermark(Message, frozen=True):

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from eventcloud.peers.commits.keys import CommitKey
+from eventcloud.peers.streams.batches import Span
 from eventcloud.wire.messages.publishing import SourceState
 
 
@@ -14,9 +16,13 @@ class SourceOpened(NamedTuple):
 
 
 class BatchLogged(NamedTuple):
-    """The source's stream has grown by the publications from `first` to `last`."""
+    """A source's stream has grown by a batch, which has yet to be committed."""
 
-    source: str
-    first: int
-    last: int
-    size_bytes: int
+    span: Span
+
+
+class CommitLogged(NamedTuple):
+    """A source's stream has grown by some batches, together with their key."""
+
+    key: CommitKey
+    spans: list[Span]

@@ -1,68 +1,135 @@
-"""The leader's service for the streams in its zone: takes appends, and runs their pipelines.
+"""The leader's service for the streams in its zone: takes appends, and runs their `Pipeline`.
 
 A publication passes through here twice:
 
 1. `_append` checks its batch, holds it back while its source's backlog is too long, and proposes it
    to the zone's log. Each replica then applies it with `tables.append.append`.
-2. That reports `BatchLogged`, and `_extend` hands the batch to its source's `Pipeline`.
+2. That reports `BatchLogged`, and `_extend` hands the batch to the pipeline. The publisher is
+   answered once that has committed it.
 
-A source has a pipeline exactly while it has publications that are not yet recorded as done. Nothing
-here outlives the leadership: the next leader finds the backlogs in the tables.
+Nothing here outlives the leadership: the next leader finds the backlogs in the tables.
 """
 
-from itertools import pairwise
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice, pairwise
 from typing import NoReturn
 
 import trio
 from msgspec.structs import replace
 
-from eventcloud.errors import InputError
+from eventcloud.errors import DiskFullError, Error, InputError, UnavailableError
+from eventcloud.gathering import Gathering
 from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
 from eventcloud.peers.access.internal import is_internal, may_be_internal, refuse_internal_graphs
 from eventcloud.peers.clock import FAR_OFF_S
+from eventcloud.peers.commits.commands import GetOutcome
+from eventcloud.peers.commits.keys import CommitKey
 from eventcloud.peers.dispatch import follows, serves
-from eventcloud.peers.matching.matcher import Matcher
 from eventcloud.peers.streams import commands
-from eventcloud.peers.streams.effects import BatchLogged, SourceOpened
+from eventcloud.peers.streams.backlog import Backlog, Stage
+from eventcloud.peers.streams.batches import Span
+from eventcloud.peers.streams.effects import BatchLogged, CommitLogged, SourceOpened
 from eventcloud.peers.streams.pipeline import Pipeline
 from eventcloud.peers.streams.source_activity import SourceActivity
-from eventcloud.peers.streams.tables import parts, streams
+from eventcloud.peers.streams.tables import decisions, parts, streams
 from eventcloud.peers.subscriptions.commands import Replayed, ReplayStep
 from eventcloud.peers.subscriptions.replay import replay_step
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import Batch
-from eventcloud.rdf.pacing import Pausable
-from eventcloud.waiting import Signal, paced
-from eventcloud.wire.messages.append import Append, Appended
+from eventcloud.rdf.pacing import Pausable, at_once
+from eventcloud.waiting import paced
+from eventcloud.wire.messages.append import Append, AppendAll, Appended
 from eventcloud.wire.messages.parts import check_packed_size
-from eventcloud.wire.messages.publishing import AwaitProgress, CloseSource, SourceState
+from eventcloud.wire.messages.publishing import (
+    AwaitProgress,
+    CloseSources,
+    FlushSources,
+    SourceState,
+)
+from eventcloud.wire.security.tokens import Grant
 
-_RECORD_EVERY_S = 0.2
+_GATHERING_S = 0.05
+_FLUSHING_S = 2.0
 _SOURCE_BACKLOG_BYTES = MIB
 _ZONE_BACKLOG_BYTES = 4 * MIB
 _UNDELIVERED_BYTES = 64 * MIB
 
 
 class StreamService(LeaderService):
-    """Serves publishers' requests, and keeps a `Pipeline` for each source that has a backlog."""
+    """Serves publishers' requests, and tells readers what has become of this zone's commits."""
 
     prepared_from = ("history",)
 
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
-        self._matcher = Matcher(leadership)
-        self._pipelines: dict[str, Pipeline] = {}
+        self.pipeline = Pipeline(leadership)
+        self._backlogs = self.pipeline.backlogs
+        self._gathering = Gathering[list[Append], list[Appended | Error]](MIB, _GATHERING_S)
         self._activity = SourceActivity()
         self._latest_ms = 0
         """No source here has a later time."""
-        self._progressed = Signal()
 
     # Taking appends
 
     @serves(Append)
     async def _append(self, append: Append) -> Appended:
-        return await self.leadership.commit(replace(append, parts_digest=await self._admit(append)))
+        digest = await self._admit(append)
+        appended = await self.leadership.commit(replace(append, parts_digest=digest))
+        await self._until_committed(append.source, appended.sequence)
+        return appended
+
+    @serves(AppendAll)
+    async def _append_all(self, request: AppendAll) -> list[Appended | None]:
+        """It takes only those that need no waiting, and shares their entry with other requests."""
+        await self._rewind_if_ahead()
+        taken = [(n, each) for n, each in enumerate(request.appends) if await self._takes(each)]
+        appends, size_bytes = [each for _, each in taken], sum(len(each.data) for _, each in taken)
+        logged = await self._gathering.submit(appends, self._log_all, size_bytes) if taken else ()
+        answers: list[Appended | None] = [None] * len(request.appends)
+        reached: dict[str, int] = {}
+        for (place, append), result in zip(taken, logged or (), strict=False):
+            if isinstance(result, Appended):
+                answers[place] = result
+                reached[append.source] = max(result.sequence, reached.get(append.source, 0))
+        done = set(await self._wait_for(reached, request.until_done))
+        return [
+            a if each.source in done else None
+            for a, each in zip(answers, request.appends, strict=True)
+        ]
+
+    async def _wait_for(self, sequences: dict[str, int], until_done: bool) -> list[str]:
+        """Returns the sources that have come so far, and leaves out those that a zone delays."""
+        wait, done = self.await_recorded if until_done else self._until_committed, []
+        for source, sequence in sequences.items() if until_done else ():
+            if backlog := self._backlogs.get(source):
+                self.pipeline.hurry(backlog, min(sequence, backlog.logged))
+        for source, sequence in sequences.items():
+            with suppress(UnavailableError):
+                await wait(source, sequence)
+                done.append(source)
+        return done
+
+    async def _takes(self, append: Append) -> bool:
+        backlog = self._backlogs.get(append.source)
+        if (
+            append.leading_parts
+            or len(append.data) > MIB // 4
+            or (backlog and self._is_behind(backlog))
+        ):
+            return False
+        try:
+            at_once(self.checking(append, append.data))
+            await self.leadership.replica.admit(append)
+        except (InputError, DiskFullError):
+            return False
+        return True
+
+    async def _log_all(self, requests: list[list[Append]]) -> list[list[Appended | Error]]:
+        command = commands.LogAppends([each for some in requests for each in some])
+        results = iter(await self.leadership.commit(command))
+        return [list(islice(results, len(some))) for some in requests]
 
     async def _admit(self, append: Append) -> bytes:
         """Checks the batch, and waits for room. Returns a digest of the leading parts it saw."""
@@ -71,14 +138,13 @@ class StreamService(LeaderService):
             leading = await self.leadership.read_local(parts.leading, append)
             digest = await paced(parts.digesting(leading))
         if len(leading) == append.leading_parts:  # else applying it says what is wrong
-            await paced(self._checking(append, b"".join([*leading, append.data])))
-        while (pipeline := self._pipelines.get(append.source)) and self._is_behind(pipeline):
-            pipeline.raise_if_delayed()
-            await self._progressed.wait()
+            await paced(self.checking(append, b"".join([*leading, append.data])))
+        if backlog := self._backlogs.get(append.source):
+            await backlog.until(lambda: not self._is_behind(backlog), *Stage)
         await self._rewind_if_ahead()
         return digest
 
-    def _checking(self, append: Append, packed: bytes) -> Pausable[None]:
+    def checking(self, append: Append, packed: bytes) -> Pausable[None]:
         """Refuses a malformed batch. Once logged, it would stall the stream under every leader."""
         check_packed_size(len(packed), self.leadership.settings.limits)
         try:
@@ -93,12 +159,12 @@ class StreamService(LeaderService):
         if may_be_internal(packed) and not is_internal(append.source):
             refuse_internal_graphs(batch)
 
-    def _is_behind(self, pipeline: Pipeline) -> bool:
+    def _is_behind(self, backlog: Backlog) -> bool:
         """Whether the source's next append has to wait. This is all that bounds a backlog."""
-        if pipeline.bytes_after(pipeline.recorded) > _UNDELIVERED_BYTES:
+        if backlog.bytes_after(backlog.recorded) > _UNDELIVERED_BYTES:
             return True
-        backlog = pipeline.bytes_after(pipeline.matched)
-        return backlog > min(_SOURCE_BACKLOG_BYTES, _ZONE_BACKLOG_BYTES // len(self._pipelines))
+        share_bytes = _ZONE_BACKLOG_BYTES // max(1, len(self._backlogs))
+        return backlog.bytes_after(backlog.matched) > min(_SOURCE_BACKLOG_BYTES, share_bytes)
 
     async def _rewind_if_ahead(self) -> None:
         await self.leadership.clock.follow_step()
@@ -108,73 +174,88 @@ class StreamService(LeaderService):
             self._latest_ms = 0
         self._latest_ms = max(self._latest_ms, now_ms)
 
-    # Running the pipelines
+    # Running the pipeline
 
     async def prepare(self) -> None:
         for state in await self.leadership.read_local(streams.all_states):
             self._latest_ms = max(self._latest_ms, state.time_ms)
-            if state.sequence > state.progress:
-                self._pipeline(state.name, state.progress).extend(state.sequence, MIB)
-
-    @follows(BatchLogged)
-    def _extend(self, source: str, first: int, last: int, size_bytes: int) -> None:
-        self._pipeline(source, first - 1).extend(last, size_bytes)
-        self._activity.published(source)
-
-    def _pipeline(self, source: str, progress: int) -> Pipeline:
-        """The source's pipeline. If it has none, one is started from `progress`."""
-        if source not in self._pipelines:
-            notify = self._progressed.notify
-            pipeline = Pipeline(self.leadership, self._matcher, source, progress, notify)
-            self._pipelines[source] = pipeline
-            self.leadership.start_soon(pipeline.run)
-        return self._pipelines[source]
+        decided, undecided = await self.leadership.read_local(decisions.unfinished)
+        for key, spans in decided.items():
+            self.pipeline.add_decided(key, spans)
+        for span in undecided:
+            self.pipeline.add(span)
 
     async def run(self) -> NoReturn:
-        """Logs how far the pipelines have come, now and then, and stops those that are done."""
-        while True:
-            await self._progressed.until(lambda: self._pipelines)
-            await trio.sleep(_RECORD_EVERY_S)
-            for source, pipeline in list(self._pipelines.items()):
-                if pipeline.recorded == pipeline.logged:
-                    self._pipelines.pop(source).scope.cancel()
-            delivered = {pipeline: pipeline.delivered for pipeline in self._pipelines.values()}
-            await self.leadership.retry_forever(self._record, delivered)
+        await self.pipeline.run()
 
-    async def _record(self, delivered: dict[Pipeline, int]) -> None:
-        if progress := {each.source: n for each, n in delivered.items() if n > each.recorded}:
-            await self.leadership.commit(commands.RecordProgress(progress))
-            for pipeline, sequence in delivered.items():
-                pipeline.mark_recorded(sequence)
-            self._progressed.notify()
+    @follows(BatchLogged)
+    def _extend(self, span: Span) -> None:
+        self.pipeline.add(span)
+        self._activity.published(span.source)
 
-    # Waiting for the pipelines
+    @follows(CommitLogged)
+    def _extend_decided(self, key: CommitKey, spans: list[Span]) -> None:
+        self.pipeline.add_decided(key, spans)
+
+    @serves(GetOutcome)
+    async def _outcome(self, request: GetOutcome) -> CommitKey | None:
+        commit = self.pipeline.open.get(request.commit)
+        if commit is None:
+            await self.leadership.read_barrier()  # it may be a successor's
+            return None
+        if commit.key is None:
+            await self.leadership.logical_clock.raise_to(request.time)
+        if commit.key and commit.key.time <= request.time:
+            commit.raise_if_delayed()
+        return commit.key or CommitKey(request.time + 1, 0)
+
+    # Waiting for the pipeline
 
     @serves(AwaitProgress, rights=["write"])
     async def _await_progress(self, request: AwaitProgress) -> None:
         if request.grant:
             await self._owned_state(request)
-        pipeline = self._pipelines.get(request.source)
-        if pipeline is None or pipeline.logged < request.sequence:
+        backlog = self._backlogs.get(request.source)
+        if backlog is None or backlog.logged < request.sequence:
             await self.leadership.read_barrier()  # a deposed leader may lack the latest appends
-        if pipeline := self._pipelines.get(request.source):
-            goal = min(request.sequence, pipeline.logged)
-            await pipeline.until(lambda: pipeline.matched >= goal and pipeline.delivered >= goal)
-            # Were it redone after a failover, a subscription made after the flush would hear of it.
-            await self._record({pipeline: goal})
+        await self.await_recorded(request.source, request.sequence)
 
-    @serves(commands.AwaitIndexed)
-    async def _await_indexed(self, request: commands.AwaitIndexed) -> None:
+    async def await_recorded(self, source: str, sequence: int) -> None:
+        """Of the publications that this leader has applied."""
+        if backlog := self._backlogs.get(source):
+            await self.pipeline.await_recorded(backlog, min(sequence, backlog.logged))
+
+    @serves(FlushSources)
+    async def _flush_sources(self, request: FlushSources) -> list[str]:
         await self.leadership.read_barrier()
-        for source, sequence in request.sequences.items():
-            if pipeline := self._pipelines.get(source):
-                goal = min(sequence, pipeline.logged)
-                await pipeline.until(lambda: pipeline.indexed >= goal)  # noqa: B023
+        owned = await self._owned(request.sequences, request.grant)
+        with trio.move_on_after(_FLUSHING_S):
+            return await self._wait_for({s.name: request.sequences[s.name] for s in owned}, True)
+        return []
+
+    async def _owned(self, names: Iterable[str], grant: Grant | None) -> list[SourceState]:
+        asked = commands.SourceStates(list(names))
+        states = await self.leadership.read_local(
+            streams.states, asked, inline=len(asked.names) < 100
+        )
+        return [state for state in states if ownership.owns_source(grant, state)]
+
+    @serves(commands.AwaitCommitted)
+    async def _await_committed(self, request: commands.AwaitCommitted) -> None:
+        await self.leadership.read_barrier()
+        everything = {source: backlog.logged for source, backlog in self._backlogs.items()}
+        for each in (everything if request.sequences is None else request.sequences).items():
+            await self._until_committed(*each)
+
+    async def _until_committed(self, source: str, sequence: int) -> None:
+        if backlog := self._backlogs.get(source):
+            goal = min(sequence, backlog.logged)
+            await backlog.until(lambda: backlog.committed >= goal, Stage.COMMITTING)
 
     @serves(ReplayStep)
     async def _replay_step(self, request: ReplayStep) -> Replayed:
-        await self._await_indexed(commands.AwaitIndexed({request.source: request.through}))
-        return await replay_step(self.leadership, self._matcher, request)
+        await self._await_committed(commands.AwaitCommitted({request.source: request.through}))
+        return await replay_step(self.leadership, self.pipeline.matcher, request)
 
     # What watermarks go by
 
@@ -184,10 +265,11 @@ class StreamService(LeaderService):
         if is_new_epoch:
             self._activity.opened(state)
 
-    @serves(CloseSource, rights=["write"])
-    async def _close_source(self, request: CloseSource) -> None:
-        if (state := await self._owned_state(request)) and state.epoch == request.epoch:
-            self._activity.closed(request.source)
+    @serves(CloseSources)
+    async def _close_sources(self, request: CloseSources) -> None:
+        for state in await self._owned(request.epochs, request.grant):
+            if state.epoch == request.epochs[state.name]:
+                self._activity.closed(state.name)
 
     @serves(commands.GetLowWatermark)
     async def _low_watermark(self, request: commands.GetLowWatermark) -> commands.LowWatermark:
@@ -196,7 +278,7 @@ class StreamService(LeaderService):
         proposed = replica.log.last.index
         await self.leadership.read_barrier()
         await replica.progressed.until(lambda: replica.state.applied.index >= proposed)
-        backlog = {s: p.delivered for s, p in self._pipelines.items() if p.delivered < p.logged}
+        backlog = {s: each.done for s, each in self._backlogs.items() if each.done < each.logged}
         closed = {s for s in request.sources if self._activity.is_closed(s) and s not in backlog}
         opened_ms = self._activity.opening_times_ms(backlog, now_ms)
         times_ms = await self.leadership.read_local(
@@ -204,7 +286,7 @@ class StreamService(LeaderService):
         )
         return commands.LowWatermark(min([now_ms, *times_ms]), closed, opened_ms)
 
-    async def _owned_state(self, request: AwaitProgress | CloseSource) -> SourceState | None:
+    async def _owned_state(self, request: AwaitProgress) -> SourceState | None:
         state = await self.leadership.read_local(streams.state_of, request.source, inline=True)
         ownership.check_source(state, request.grant)
         return state

@@ -1,8 +1,7 @@
-"""A slice of a stream: consecutive publications that go through the `Pipeline` together.
+"""A slice: some batches, of any of a zone's sources, that are stored and matched together.
 
-The two stages that store a slice are here. `assign_versions` asks the zones that hold the graphs'
-headers, and `index` sends the quads to the zones that they lie in. Both are safe to repeat: a
-publication gets the same version again, and a zone reports the same hits for quads that it has.
+A change goes by its `place` in the slice. A slice that has a long wait ahead can let go of its
+quads, and read them from the history again.
 """
 
 from collections import defaultdict
@@ -12,35 +11,35 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from eventcloud.limits import MIB
-from eventcloud.peers.matching.commands import Hit
-from eventcloud.peers.matching.proofs import ProofBuilder
-from eventcloud.peers.overlay.payloads import Quads
-from eventcloud.peers.overlay.router import OnDelay
-from eventcloud.peers.quads.commands import AssignVersions, Index
-from eventcloud.peers.streams.tables.streams import LoggedBatch
+from eventcloud.peers.quads.commands import Marks
+from eventcloud.peers.streams.batches import LoggedBatch, Span
+from eventcloud.peers.streams.tables import streams
 from eventcloud.peers.zones.leadership import Leadership
-from eventcloud.rdf.batch import Batch, Change, in_runs, pack, within_length
-from eventcloud.rdf.pacing import Pausable, at_once
-from eventcloud.rdf.terms import Term
+from eventcloud.rdf.batch import Batch, Change, in_runs, within_length
+from eventcloud.rdf.pacing import Pausable, runs_of
+from eventcloud.rdf.terms import Triple
 from eventcloud.waiting import paced
-from eventcloud.wire.messages.cloud import ZoneInfo
 from eventcloud.wire.messages.origins import Lineage, Origin
 
 _MOST_GRAPHS = 4000
 _MOST_TRIPLES = 16_000
 _LARGE_BYTES = 2 * MIB
-_MOST_TRIPLES_OF_LARGE = 2000
-"""A zone does nothing else while it indexes a run, and a large event has hundreds of them."""
+_MOST_TRIPLES_OF_LARGE = 4000
+"""A zone does nothing else while it takes a run, and a large event has hundreds of them."""
 
 
 class PublishedChange(Struct, gc=False):
     """One change to one graph, with what the stream knows of the publication that made it."""
 
     change: Change
+    batch: LoggedBatch
     sequence: int
-    time_ms: int
     lineage: Lineage = ()
     origin: Origin | None = None
+    replaces: bool = False
+    """If so, the change's `removed` is filled in once its version is known: see `replacing`."""
+    before: list[Triple] | None = None
+    """All that the graph held before a replace, if that is at hand."""
 
 
 class Portion(NamedTuple):
@@ -51,96 +50,96 @@ class Portion(NamedTuple):
 
 
 class StreamSlice:
-    """The publications of `source` with sequences in (`after`, `last`].
+    """The publications in some spans. Those of one source must be in order."""
 
-    `batches` hold them, and the first of those may start with some that are done already. With
-    no batches, there was nothing to read up to `through`, and the slice ends there.
-    """
+    def __init__(self, spans: list[Span]) -> None:
+        self.spans = spans
+        self.published: list[PublishedChange] = []
+        """Empty unless it is loaded."""
+        self.is_loaded = self.has_replaces = False
+        self.versions: dict[int, int] = {}
+        """By place, as far as they are known. Any other is 1."""
+        self.anchor_hits: dict[int, dict[bytes, None]] = defaultdict(dict)
+        """By place, the packed posting lists that the change hits if taken for a new event."""
+        self.change_hits: dict[int, dict[bytes, None]] = defaultdict(dict)
+        """Those whose subscriptions must look at the change to the graph, whatever their guards."""
 
-    def __init__(self, source: str, batches: list[LoggedBatch], after: int, through: int) -> None:
-        self.source = source
-        self.after = after
-        self.last = batches[-1].last if batches else through
-        self.hits: dict[tuple[Term, int], dict[bytes, None]] = defaultdict(dict)
-        """By graph and version, the packed posting lists of the fragments that it hit."""
-        self.proofs = ProofBuilder(batches)
-        self._batches = batches
-        self._versions: list[int] = []
-        """One for each change. They outlive `shrink`."""
-        self._published: list[PublishedChange] | None = None
+    async def load(self, leadership: Leadership) -> None:
+        if self.is_loaded:
+            return
+        batches = [[span.batch] for span in self.spans if span.batch]
+        if len(batches) < len(self.spans):
+            batches = await leadership.read_local(
+                lambda tables: [streams.batches_in(tables, span) for span in self.spans]
+            )
+        self.published = await paced(self._unpacking(batches))
+        self.is_loaded = True
+        self.has_replaces = any(each.replaces for each in self.published)
+        self.set_versions({})
 
-    @property
-    def published(self) -> list[PublishedChange]:
-        return at_once(self.unpacking()) if self._published is None else self._published
-
-    def unpacking(self) -> Pausable[list[PublishedChange]]:
-        """Gives `published`, with pauses."""
-        if self._published is None:
-            published = []
-            for batch in self._batches:
+    def _unpacking(self, batches: list[list[LoggedBatch]]) -> Pausable[list[PublishedChange]]:
+        published: list[PublishedChange] = []
+        for span, some in zip(self.spans, batches, strict=True):
+            for batch in some:
                 lineages, origins = batch.lineages, batch.origins
                 opened = yield from Batch.opening(batch.packed)
                 for change in (yield from opened.unpacking(by_place=True)):
-                    if (sequence := batch.first + change.place) > self.after:
-                        lineage = lineages[change.place] if lineages else ()
-                        origin = origins[change.place] if origins else None
-                        published.append(
-                            PublishedChange(change, sequence, batch.time_ms, lineage, origin)
-                        )
-            for each, version in zip(published, self._versions, strict=False):
-                each.change.version = version
-            self._published = published
-        return self._published
+                    if (sequence := batch.first + change.place) < span.first:
+                        continue
+                    lineage = lineages[change.place] if lineages else ()
+                    origin = origins[change.place] if origins else None
+                    each = PublishedChange(change, batch, sequence, lineage, origin)
+                    if change.removed and change.replaces:
+                        each.replaces, change.removed = True, []
+                    change.place = len(published)
+                    published.append(each)
+        return published
 
     def shrink(self) -> None:
-        """Lets go of the unpacked quads, for a slice that has a long wait ahead of it."""
-        self._published = None
+        """Lets go of the quads."""
+        self.spans = [span._replace(batch=None) for span in self.spans]
+        self.published, self.is_loaded = [], False
 
-    async def assign_versions(self, leadership: Leadership, on_delay: OnDelay) -> None:
-        """Sets the `version` of each change."""
+    def set_versions(self, versions: dict[int, int]) -> None:
+        self.versions |= versions
+        for place, each in enumerate(self.published):
+            each.change.version = self.versions.get(place, 1)
 
-        def request_for(items: list[PublishedChange]) -> AssignVersions:
-            graphs, times_ms = [p.change.graph for p in items], [p.time_ms for p in items]
-            return AssignVersions(self.source, graphs, [p.sequence for p in items], times_ms)
+    @property
+    def changes(self) -> list[Change]:
+        return [each.change for each in self.published]
 
-        await paced(self.unpacking())
-        # One run after another, so that a graph's versions follow the source's order.
-        for start in range(0, len(self.published), _MOST_GRAPHS):
-            run = self.published[start : start + _MOST_GRAPHS]
-            for reply in await leadership.router.ask_by_name(run, request_for, on_delay, _graph_of):
-                for each, version in zip(*reply, strict=True):
-                    each.change.version = version
-        self._versions = [each.change.version for each in self.published]
-        if max(self._versions, default=1) > 1:
-            # A deposed leader can be given a fresh version for a publication that its successor
-            # finished and that was since pruned. Indexing under it would undo later deletes.
-            await leadership.read_barrier()
+    def marks(self, places: list[int]) -> Marks:
+        some = [self.published[place] for place in places]
+        return Marks(
+            places,
+            [each.change.graph for each in some],
+            [each.batch.source for each in some],
+            [each.sequence for each in some],
+            [each.batch.time_ms for each in some],
+        )
 
-    async def index(self, leadership: Leadership, on_delay: OnDelay) -> None:
-        """Stores the quads, and fills in `hits`."""
-        assert len(self._versions) == len(self.published), "versions are assigned first"
+    def rival_sources(self) -> list[str]:
+        """Those that write to a graph which one of them replaces. They need a commit each: after a
+        split, two zones could otherwise redo one commit, and each need what the other stores.
+        """
+        if not self.has_replaces or len(self.spans) == 1:
+            return []
+        writers = {each.change.graph: dict[str, None]() for each in self.published if each.replaces}
+        for each in (each for each in self.published if each.change.graph in writers):
+            writers[each.change.graph][each.batch.source] = None
+        return [source for some in writers.values() if len(some) > 1 for source in some]
 
-        def take(_: ZoneInfo, share: Quads, hits: list[Hit]) -> None:
-            for hit in hits:
-                for index in hit.changes:
-                    change = share.changes[index]
-                    self.hits[change.graph, change.version][hit.posting_list] = None
+    def graph_at(self, place: int) -> str:
+        return self.published[place].change.graph
 
-        for run in self._runs():
-            await leadership.router.scatter(
-                Quads.of(run), lambda _, s: Index(pack(s.changes)), take, on_delay
-            )
-
-    def _runs(self) -> Iterator[list[Change]]:
-        """The changes, cut into runs that are small enough for one log entry."""
-        changes = [each.change for each in self.published]
-        size_bytes = sum(len(batch.packed) for batch in self._batches)
-        if size_bytes > _LARGE_BYTES:
-            runs = in_runs(changes, _MOST_TRIPLES_OF_LARGE)
-            return (part for run in runs for part in within_length(run, MIB))
-        triples_per_mib = sum(change.size for change in changes) * MIB // max(1, size_bytes)
-        return in_runs(changes, max(1, min(_MOST_TRIPLES, triples_per_mib)))
-
-
-def _graph_of(published: PublishedChange) -> Term:
-    return published.change.graph
+    def runs(self, changes: list[Change]) -> Iterator[list[Change]]:
+        """Some of its changes, cut into runs that are small enough for one log entry."""
+        size_bytes = sum(span.size_bytes for span in self.spans)
+        if size_bytes > _LARGE_BYTES or any(change.removed for change in changes):
+            most = _MOST_TRIPLES_OF_LARGE
+            runs = (part for run in in_runs(changes, most) for part in within_length(run, MIB))
+        else:
+            triples_per_mib = sum(change.size for change in changes) * MIB // max(1, size_bytes)
+            runs = (run for run in in_runs(changes, max(1, min(_MOST_TRIPLES, triples_per_mib))))
+        return (list(some) for run in runs for some in runs_of(run, _MOST_GRAPHS))

@@ -34,13 +34,18 @@ class OutgoingNotification(Message, frozen=True):
     """
 
 
+Run: TypeAlias = tuple[str, list[OutgoingNotification]]
+"""A source, and some of its notifications for one mailbox, in sequence order."""
+
+
 class Deliver(Request[list[str]], frozen=True):
-    """Appends one source's notifications to mailboxes. Returns those that take no more."""
+    """Appends notifications to mailboxes. Returns those that take no more."""
 
     tag = "Deliver"
-    source: str
-    notifications: dict[str, list[OutgoingNotification]]
-    """By subscription id, in sequence order."""
+    runs: dict[str, list[Run]]
+    """By subscription id."""
+    time: int = 0
+    """None of their publications was committed later."""
     replayed: bool = False
     """They come from history, so a mailbox that is replaying does not park them."""
 
@@ -50,6 +55,8 @@ class Replayed(Message, frozen=True):
 
     notifications: list[OutgoingNotification]
     through: int
+    time: int = 0
+    """As in `Deliver`."""
 
 
 class ReplayStep(Request[Replayed], frozen=True):
@@ -83,7 +90,8 @@ class DeliverReplayed(Request[bool], frozen=True):
 
     tag = "DeliverReplayed"
     subscription: str
-    runs: list[tuple[str, list[OutgoingNotification]]]
+    runs: list[Run]
+    time: int = 0
 
 
 class GoLive(Request[None], frozen=True):

@@ -10,10 +10,12 @@ from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.derived.service import subscribe_to_derive
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.entry import EntryService
-from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.quads.commands import Writers
+from eventcloud.peers.streams.commands import SourceStates
 from eventcloud.wire.messages import subscribing
 from eventcloud.wire.messages.forwarding import AwaitVersions
+from eventcloud.wire.messages.publishing import AwaitProgress
 from eventcloud.wire.messages.subscribing import MailboxState, first_page, subscription_name
 from eventcloud.wire.transport.connection import Connection
 
@@ -66,8 +68,15 @@ class SubscriptionEntry(EntryService):
         return first_page(sorted(states, key=lambda each: each.subscription.id))[0]
 
     @serves(AwaitVersions, rights=["subscribe"])
-    async def _await_versions(self, request: AwaitVersions, _: Connection) -> None:
-        await VersionBarrier(self.router).wait_for_delivery(request.spans)
+    async def _await_versions(self, request: AwaitVersions, __: Connection) -> None:
+        """Asks the graphs' headers who wrote those versions, and waits for those streams."""
+        ask, owed = self.router.ask_by_name, dict[str, int]()
+        for _, writers in await ask(request.spans, Writers, name_of=lambda span: span[0]):
+            for source, sequence in (each for some in writers for each in some.items()):
+                owed[source] = max(sequence, owed.get(source, 0))
+        for _, states in await ask(owed, SourceStates):
+            for source in (each.name for each in states if each.progress < owed[each.name]):
+                await self.router.ask_at(source, AwaitProgress(source, owed[source]))
 
     def relay(self, push: subscribing.PushNotifications) -> None:
         connection, _ = self._readers.get(push.reader, (None, 0))

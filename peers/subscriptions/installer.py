@@ -11,12 +11,12 @@ Each step is safe to repeat, so a new leader just looks at all its mailboxes.
 """
 
 from collections import Counter
-from dataclasses import dataclass, field
 from typing import Any
 
 import trio
 from msgspec.structs import replace
 
+from eventcloud.gathering import Gathering
 from eventcloud.geometry.boxes import pattern_box
 from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.matching.commands import Fragments, Install, Uninstall
@@ -45,15 +45,6 @@ _SHARE_FOR_S = 0.05
 _PER_COMMAND = 500
 
 
-@dataclass
-class _SharedInstall:
-    """The fragments of several new subscriptions, which go to the zones together."""
-
-    fragments: list[Fragments]
-    over: trio.Event = field(default_factory=trio.Event)
-    succeeded: bool = False
-
-
 class SubscriptionInstaller(LeaderService):
     """Serves `Subscribe`, and in the background finishes whatever a mailbox's phase calls for."""
 
@@ -68,8 +59,7 @@ class SubscriptionInstaller(LeaderService):
         """The mailboxes that a task is working on."""
         self._subscribing: Counter[str] = Counter()
         """The names for which a request is being served, which installs the fragments itself."""
-        self._gathering: _SharedInstall | None = None
-        self._last_sent: _SharedInstall | None = None
+        self._installs = Gathering[Fragments, bool](_PER_COMMAND, _SHARE_FOR_S)
 
     async def prepare(self) -> None:
         # Builds the fragment index on a thread now, rather than in the first event's way.
@@ -140,25 +130,13 @@ class SubscriptionInstaller(LeaderService):
 
     async def _install_with_others(self, fragments: Fragments) -> None:
         """Subscriptions made during one round of the zones share the next."""
-        if shared := self._gathering:
-            shared.fragments.append(fragments)
-            await shared.over.wait()
-            if not shared.succeeded:  # perhaps for want of a zone that this one does not cross
-                await self._install([fragments], give_up)
-            return
-        shared = self._gathering = _SharedInstall([fragments])
-        try:
-            try:
-                await trio.lowlevel.checkpoint()
-                if self._last_sent and not self._last_sent.over.is_set():
-                    with trio.move_on_after(_SHARE_FOR_S):  # it may wait for a zone that is down
-                        await self._last_sent.over.wait()
-            finally:
-                self._gathering, self._last_sent = None, shared
-            await self._install(shared.fragments, give_up)
-            shared.succeeded = True
-        finally:
-            shared.over.set()
+
+        async def install(some: list[Fragments]) -> list[bool]:
+            await self._install(some, give_up)
+            return [True] * len(some)
+
+        if not await self._installs.submit(fragments, install):
+            await install([fragments])  # the others may have needed a zone that this one does not
 
     def _recheck(self, name: str) -> None:
         if self._changed_names is not None:

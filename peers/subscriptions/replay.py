@@ -19,19 +19,27 @@ from typing import NoReturn
 import trio
 from msgspec.structs import replace
 
+from eventcloud.geometry.boxes import WHOLE_SPACE
 from eventcloud.limits import MIB, take_bytes
+from eventcloud.peers.commits.snapshots import choose_snapshot
+from eventcloud.peers.matching.hits import Found, find_hits
 from eventcloud.peers.matching.matcher import Matcher
 from eventcloud.peers.matching.plans import fragments_of
 from eventcloud.peers.matching.tables.fragments import FragmentIndex
 from eventcloud.peers.overlay.payloads import region
 from eventcloud.peers.overlay.router import OnDelay, Router, give_up, keep_trying
+from eventcloud.peers.quads.commands import KnownVersions
+from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.retention.commands import ExpiredVersions
+from eventcloud.peers.streams.batches import Span
+from eventcloud.peers.streams.replacing import Replacer
 from eventcloud.peers.streams.slices import StreamSlice
 from eventcloud.peers.streams.tables import streams
 from eventcloud.peers.subscriptions import commands
-from eventcloud.peers.subscriptions.commands import HistoryEntry, OutgoingNotification
+from eventcloud.peers.subscriptions.commands import HistoryEntry, OutgoingNotification, Run
 from eventcloud.peers.subscriptions.tables import replays
 from eventcloud.peers.zones.leadership import Leadership
+from eventcloud.rdf.batch import Change
 from eventcloud.waiting import background_tasks, task_group
 from eventcloud.wire.codec import encode
 from eventcloud.wire.messages.publishing import ListSources, SourceState
@@ -72,6 +80,7 @@ class _Replay:
         self._since_ms = state.replay_since_ms or 0
         self._ends = {each.name: each for each in ends if each.time_ms >= self._since_ms}
         self._reached = defaultdict(int, marks)
+        self._time = 0
         # "From the start" means what was kept when it was made, and its first pin keeps that.
         is_pinned = leadership.environment.now_ms() - state.created_ms < 1000 * _PIN_S / 2
         self._owed_since_ms = self._since_ms or (_NEVER_MS if is_pinned else state.created_ms)
@@ -123,7 +132,7 @@ class _Replay:
             for _ in range(min(len(lasts), _SOURCES_AT_ONCE)):
                 tasks.start_soon(match_some)
         for runs in _in_order(batches, notifications):
-            delivery = commands.DeliverReplayed(self._state.subscription.id, runs)
+            delivery = commands.DeliverReplayed(self._state.subscription.id, runs, self._time)
             if not await self._leadership.commit(delivery):
                 return False
         return True
@@ -134,19 +143,19 @@ class _Replay:
             source, subscription, after, through, self._since_ms, self._owed_since_ms
         )
         replayed = await self._leadership.router.ask_at(source, step, keep_trying)
-        self._reached[source] = replayed.through
+        self._reached[source], self._time = replayed.through, max(self._time, replayed.time)
         return replayed.notifications
 
 
 def _in_order(
     batches: list[HistoryEntry], notifications: dict[str, deque[OutgoingNotification]]
-) -> Iterator[list[tuple[str, list[OutgoingNotification]]]]:
+) -> Iterator[list[Run]]:
     """The notifications in the order of their batches, as the runs of one command after another.
 
     A command never ends within a publication. A source's last batch takes all that it has left.
     """
     lasts = {source: last for _, source, last, _ in batches}
-    runs: list[tuple[str, list[OutgoingNotification]]] = []
+    runs: list[Run] = []
     size_bytes = 0
     for _, source, last, _ in batches:
         queue = notifications[source]
@@ -190,7 +199,7 @@ async def _pinning(router: Router, holder: str) -> AsyncIterator[None]:
 async def replay_step(
     leadership: Leadership, matcher: Matcher, step: commands.ReplayStep
 ) -> commands.Replayed:
-    """Serves a `ReplayStep` on the leader of the source's stream, once that is indexed so far."""
+    """Serves a `ReplayStep` on the leader of the source's stream, once that is committed so far."""
     source, after, since_ms = step.source, step.after, step.since_ms
     state, batches = await leadership.read_local(
         lambda tables: (
@@ -202,19 +211,40 @@ async def replay_step(
         error = f"history up to publication {state.trimmed} of this source is no longer kept"
         gone = StoredNotification(source, state.trimmed, state.trimmed_time_ms, "", error=error)
         return commands.Replayed([OutgoingNotification(state.trimmed, encode(gone))], state.trimmed)
-    stream_slice = StreamSlice(source, batches, after, step.through)
-    await stream_slice.assign_versions(leadership, give_up)
+    if not batches:
+        return commands.Replayed([], step.through)
+    spans = [Span(source, max(after + 1, b.first), b.last, len(b.packed), b) for b in batches]
+    stream_slice, router = StreamSlice(spans), leadership.router
+    await stream_slice.load(leadership)
+    through = await choose_snapshot(router, [WHOLE_SPACE])
+    await _recall_versions(router, stream_slice)
+    await Replacer().expand(stream_slice, QuadReader(router, through))
     fragments = FragmentIndex([await fragments_of(step.subscription)])
-    changes = [published.change for published in stream_slice.published]
-    graphs = dict.fromkeys(change.graph for change in changes)
-    replies = await leadership.router.ask_by_name(graphs, ExpiredVersions)
-    expired = {graph: version for _, found in replies for graph, version in found.items()}
-    for change in changes:
-        if change.version > expired.get(change.graph, 0):
-            for postings in fragments.hit_by(change):
-                stream_slice.hits[change.graph, change.version][postings.packed] = None
+
+    async def find(changes: list[Change], replace: bool) -> Found:
+        return [(changes, fragments.hits_of(changes, replace=replace))]
+
+    await find_hits(stream_slice, find)
     notifications: list[OutgoingNotification] = []
     for portion in matcher.portions(stream_slice):
-        matched = await matcher.match(portion, give_up)
-        notifications += matched.get(step.subscription.id, [])
-    return commands.Replayed(notifications, stream_slice.last)
+        matched = await matcher.match(portion, through, give_up)
+        notifications += (each for _, run in matched.get(step.subscription.id, ()) for each in run)
+    return commands.Replayed(notifications, batches[-1].last, through.time)
+
+
+async def _recall_versions(router: Router, stream_slice: StreamSlice) -> None:
+    """Gives the changes the versions that they made, and leaves out those that have expired."""
+    replies = await router.ask_by_name(
+        range(len(stream_slice.published)),
+        lambda places: KnownVersions(stream_slice.marks(places)),
+        name_of=stream_slice.graph_at,
+    )
+    stream_slice.set_versions({p: v for reply in replies for p, v in zip(*reply, strict=True)})
+    graphs = dict.fromkeys(change.graph for change in stream_slice.changes)
+    found = await router.ask_by_name(graphs, ExpiredVersions)
+    expired = {graph: version for _, some in found for graph, version in some.items()}
+    stream_slice.published = [
+        each
+        for each in stream_slice.published
+        if each.change.version > expired.get(each.change.graph, 0)
+    ]

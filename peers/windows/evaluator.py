@@ -14,10 +14,10 @@ import trio
 
 from eventcloud.errors import Error, InputError, QueryError
 from eventcloud.limits import MIB
-from eventcloud.peers.matching.lookups import Lookups, limited_to
-from eventcloud.peers.matching.plans import plan_ahead, plan_of, template_for
+from eventcloud.peers.matching.lookups import Lookup, Lookups, limited_to
+from eventcloud.peers.matching.plans import background_of, plan_ahead, plan_of, template_for
 from eventcloud.peers.overlay.router import keep_trying
-from eventcloud.peers.query.coordinator import inputs_at
+from eventcloud.peers.query.evaluator import inputs_at
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.peers.windows.commands import EmitWindowResults
 from eventcloud.peers.windows.lineages import LineageTracker
@@ -77,6 +77,7 @@ class WindowEvaluator:
         """Of the events that the operator keeps, by arrival."""
         self._kept_bytes = 0
         self._lookups = self._fresh_lookups()
+        self._background = background_of(plan_of(self._subscription))
 
     @classmethod
     async def restored(cls, leadership: Leadership, state: MailboxState) -> Self:
@@ -239,9 +240,9 @@ class WindowEvaluator:
 
     async def _look_up(self, scan: Scan) -> Page:
         scan = limited_to(self._subscription.graph_prefixes, scan)
-        if page := self._lookups.cached(scan):
+        if page := self._lookups.cached(scan, self._background):
             return page
-        (answer,) = await self._lookups.answer([(scan, range(1, 2))])
+        (answer,) = await self._lookups.answer([Lookup(scan, range(1, 2), self._background)])
         if isinstance(answer, QueryError):
             raise answer
         return answer

@@ -79,6 +79,15 @@ class Absorb(Request[bool], frozen=True):
     settings: Settings
     pins: dict[str, HistoryPin]
     absorbed: tuple[ZoneId, ...]
+    times: tuple[int, int, int] = (0, 0, 0)
+    """The sibling's `ZoneState.times`."""
+
+
+class RaiseCeiling(Request[None], frozen=True):
+    """Lets the zone's logical clock go beyond this time."""
+
+    tag = "RaiseCeiling"
+    time: int
 
 
 class RaiseEpoch(Request[None], frozen=True):

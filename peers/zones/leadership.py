@@ -11,15 +11,14 @@ its services and the requests under way are simply cancelled, and the next leade
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, TypeVarTuple, cast
+from typing import Any, TypeVar, TypeVarTuple, cast
 
 import trio
 
-from eventcloud.errors import Error, ProtocolError, StorageError, UnavailableError
+from eventcloud.errors import ProtocolError, StorageError, UnavailableError
 from eventcloud.peers.clock import CloudClock
 from eventcloud.peers.dispatch import Effect, follows, handlers_of, listeners_of
 from eventcloud.peers.overlay.router import OnDelay, Router, keep_trying
-from eventcloud.peers.quads.commands import CountZone, ScanZone
 from eventcloud.peers.storage.disk import Result
 from eventcloud.peers.storage.effects import Reloaded
 from eventcloud.peers.storage.log_schema import novelty_in
@@ -28,15 +27,15 @@ from eventcloud.peers.storage.state_machine import COMMANDS, READS
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.storage.zone_file import LoggedCommand
 from eventcloud.peers.zones.failures import Failures
-from eventcloud.peers.zones.replica import Replica
+from eventcloud.peers.zones.logical_clock import LogicalClock
+from eventcloud.peers.zones.replica import Proposal, Replica
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.messages.cloud import RedirectError, Settings, ZoneInfo
 from eventcloud.wire.transport.network import Environment
 
 _Arguments = TypeVarTuple("_Arguments")
-
-_REMEMBERED_QUERIES = 64
+_Service = TypeVar("_Service", bound="LeaderService")
 
 
 class LeaderService:
@@ -71,7 +70,7 @@ class Leadership:
         router: Router,
         environment: Environment,
         clock: CloudClock,
-        services: Sequence[type[LeaderService]],
+        services: Sequence[Callable[["Leadership"], LeaderService]],
     ) -> None:
         assert replica.log.leader == router.directory.me.id
         assert replica.state.applied.term == replica.log.term, "it has applied all that is older"
@@ -84,17 +83,15 @@ class Leadership:
         self.epoch = replica.state.epoch
         """Neither ever changes: a new term or epoch has a new leadership."""
         self._frozen = replica.info.frozen
-        self._services = [
-            each(self) for each in services if each.serves_frozen_zones or not self._frozen
-        ]
+        self.logical_clock = LogicalClock(self)
+        made = (make(self) for make in services)
+        self._services = [each for each in made if each.serves_frozen_zones or not self._frozen]
         self._handlers = handlers_of(*self._services)
         self._listeners = listeners_of(self, *self._services)
         self._unstarted: deque[Callable[..., Awaitable[object]]] = deque()
         self._has_unstarted = Signal()
         self._prepared = trio.Event()
         self._lifetime = trio.CancelScope()
-        self._confirmed_for: deque[str] = deque(maxlen=_REMEMBERED_QUERIES)
-        """The latest queries that have passed a read barrier here. Never the empty id."""
         self._requests: dict[trio.CancelScope, None] = {}
         """One scope for each request under way. A dict, so that they are cancelled in order."""
 
@@ -167,6 +164,9 @@ class Leadership:
 
     # Called by services
 
+    def service(self, kind: type[_Service]) -> _Service:
+        return next(each for each in self._services if isinstance(each, kind))
+
     def start_soon(
         self, work: Callable[[*_Arguments], Awaitable[object]], *arguments: *_Arguments
     ) -> None:
@@ -176,17 +176,21 @@ class Leadership:
 
     async def commit(self, command: Request[Reply], *, time_ms: int | None = None) -> Reply:
         """Logs a command. Returns its result once a majority has synced it and it is applied."""
+        await self.admit(command)
+        return cast(Reply, await self.propose(command, time_ms).reply())
+
+    async def admit(self, command: Request[Any]) -> None:
+        """The first half of `commit`: whatever has to be waited for before proposing."""
         assert type(command) in COMMANDS, "no replica could apply it"
         await self.replica.admit(command)
         await self.clock.follow_step()
+
+    def propose(self, command: Request[Any], time_ms: int | None = None) -> Proposal:
+        """The second half, which puts the command in the log without yielding to other tasks."""
         self.check_term()
         self._check_understood(command)
         time_ms = self.environment.now_ms() if time_ms is None else time_ms
-        proposal = self.replica.propose(LoggedCommand(self.epoch, time_ms, command))
-        await proposal.applied.wait()
-        if isinstance(proposal.result, Error):
-            raise proposal.result
-        return cast(Reply, proposal.result)
+        return self.replica.propose(LoggedCommand(self.epoch, time_ms, command))
 
     def _check_understood(self, command: Request[Any]) -> None:
         """Refuses a command that a member with an older release could not apply."""
@@ -211,12 +215,12 @@ class Leadership:
         self.check_term()
 
     async def read(self, request: Request[Reply]) -> Reply:
-        """Answers a read linearizably. The reads of one query share one barrier."""
-        query_id = request.query_id if isinstance(request, ScanZone | CountZone) else ""
-        if query_id not in self._confirmed_for:
-            await self.read_barrier()
-            if query_id:
-                self._confirmed_for.append(query_id)
+        """Answers a read linearizably."""
+        await self.read_barrier()
+        return await self.read_applied(request)
+
+    async def read_applied(self, request: Request[Reply]) -> Reply:
+        """Answers a read from the tables as they are, which the caller knows to be enough."""
         operation = READS[type(request)]
         inline = operation.is_inline(request)
         reply = await self.read_local(operation.run, request, inline=inline)

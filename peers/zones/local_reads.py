@@ -56,6 +56,7 @@ class LocalReads:
         self._me = router.directory.me.id
         self._replicas = replicas
         self.disk = replicas.disk
+        self.all = replicas.all
         self._was_slow: dict[PeerId, float] = {}
         """When each last failed to answer in time, so that others are asked first."""
 

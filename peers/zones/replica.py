@@ -74,6 +74,13 @@ class Proposal:
     applied: trio.Event = field(default_factory=trio.Event)
     result: Any = None
 
+    async def reply(self) -> Any:
+        """Waits for the result, and raises it if it is a refusal."""
+        await self.applied.wait()
+        if isinstance(self.result, Error):
+            raise self.result
+        return self.result
+
 
 class Replica:
     """A zone's file and its log, and the leadership if this peer has it."""

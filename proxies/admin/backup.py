@@ -1,9 +1,9 @@
 """Backs up a running cloud into a folder, and restores that folder into an empty cloud.
 
-A backup is one SQLite file of compressed pages of records. Nothing is stopped while it is made, so
-its records are of different moments. The order of copying makes them consistent: the sources'
-progress is copied first and their history last. A publication that the copy caught only part of
-lies between the two, so the restored stream finds it unfinished in its log, and does it again.
+A backup is one SQLite file of compressed pages of records. Nothing is stopped while it is made. The
+sources' progress and the mailboxes are copied first, and then the graphs and the history as of one
+snapshot. A publication whose notifications the copy missed lies between the two, so the restored
+stream finds it unfinished in its log, and matches it again.
 """
 
 import os
@@ -19,7 +19,7 @@ import trio
 from eventcloud.errors import InputError, ProtocolError, StorageError, UnavailableError
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.store import Progress, no_progress
+from eventcloud.proxies.writing import Progress, no_progress
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.codec import decode, encode
@@ -48,7 +48,7 @@ async def backup(session: Session, folder: Path, progress: Progress = no_progres
         with closing(sqlite3.connect(draft)) as db:
             db.execute("CREATE TABLE pages (kind TEXT, data BLOB)")
             async with _history_pinned(session):
-                async for kind, page in _export(session, records.BACKED_UP):
+                async for kind, page in _export_all(session):
                     db.execute("INSERT INTO pages VALUES (?, ?)", (kind, zlib.compress(page, 1)))
                     progress("copying", done := done + len(page), None)
             count = db.execute("SELECT count(*) FROM pages").fetchone()[0]
@@ -66,16 +66,25 @@ async def backup(session: Session, folder: Path, progress: Progress = no_progres
         return target.stat().st_size
 
 
+async def _export_all(session: Session) -> AsyncIterator[tuple[RecordKind, bytes]]:
+    async for page in _export(session, records.COPIED_FIRST):
+        yield page
+    time = await session.call(records.ChooseBackupTime())
+    others = [kind for kind in records.BACKED_UP if kind not in records.COPIED_FIRST]
+    async for page in _export(session, others, time):
+        yield page
+
+
 async def _export(
-    session: Session, kinds: Sequence[RecordKind]
+    session: Session, kinds: Sequence[RecordKind], time: int | None = None
 ) -> AsyncIterator[tuple[RecordKind, bytes]]:
     for kind in kinds:
-        request: ExportRecords | None = ExportRecords(kind)
+        request: ExportRecords | None = ExportRecords(kind, None, time)
         while request:
             reply = await session.call(request)
             for page in reply.pages:
                 yield kind, page
-            request = ExportRecords(kind, reply.cursor) if reply.cursor else None
+            request = ExportRecords(kind, reply.cursor, time) if reply.cursor else None
 
 
 @asynccontextmanager

@@ -13,12 +13,13 @@ from eventcloud.limits import MIB
 from eventcloud.proxies.bridges import ordering
 from eventcloud.proxies.bridges.adapter import End, Event, Origin, Unreadable
 from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.publishing import appender
 from eventcloud.proxies.publishing.source import Publication
 from eventcloud.rdf.batch import Change, packing
 from eventcloud.rdf.pacing import batched_by_size, runs_of
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.waiting import paced, task_group
-from eventcloud.wire.messages.append import Append, Forwarded, send_append
+from eventcloud.wire.messages.append import Append, Forwarded
 from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wire.messages.forwarding import BRIDGED, KeepDigests, digest_of
 from eventcloud.wire.messages.publishing import AwaitProgress
@@ -30,7 +31,7 @@ _Value = TypeVar("_Value")
 
 _BATCH_BYTES = MIB
 _DIGESTS_PER_REQUEST = 5000
-_SOURCES_AT_ONCE = 64
+_SOURCES_AT_ONCE = 2000
 _LONGEST_NAME = 256
 
 
@@ -129,7 +130,7 @@ class CloudOutlet:
             stamps = [origin.stamp for origin, _ in left]
             kind = Forwarded(cloud, source, arrivals, stamps if any(stamps) else [])
             append = Append(stream, kind, await paced(packing(changes, by_place=True)))
-            answer = await send_append(session.call, append, session.environment.random)
+            answer = await appender.append(session, append)
             known, reached = set(answer.known), answer.sequence
             if not known:
                 break

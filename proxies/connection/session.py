@@ -90,11 +90,14 @@ class Session:
         """Runs every closer, and raises the first error among them."""
         errors = []
         try:
-            for closer in list(self.closers):
-                try:
-                    await closer()
-                except Error as error:
-                    errors.append(error)
+            ran: set[object] = set()
+            while closers := [each for each in self.closers if each not in ran]:  # one may add one
+                ran.update(closers)
+                for closer in closers:
+                    try:
+                        await closer()
+                    except Error as error:
+                        errors.append(error)
         finally:
             self.closed = True
         if errors:

@@ -160,7 +160,7 @@ class SpooledSource(SourceBase):
     async def finish(self) -> None:
         """Delivers what it can. The rest waits for the spool's next user."""
         if await self.flush_if_reachable():
-            await self._uploader.announce_end()
+            self._uploader.announce_end()
 
     def close(self) -> None:
         super().close()

@@ -90,9 +90,9 @@ class Uploader:
         if source.durable:
             await self._session.call(AwaitProgress(source.name, source.durable))
 
-    async def announce_end(self) -> None:
+    def announce_end(self) -> None:
         if self._source:
-            await self._source.announce_end()
+            self._source.announce_end()
 
     def close(self) -> None:
         if self._source:

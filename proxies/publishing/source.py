@@ -11,6 +11,7 @@ grow with load and an idle source never waits.
 
 import threading
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 from typing import TYPE_CHECKING, NoReturn
@@ -22,13 +23,14 @@ from msgspec.structs import replace
 from eventcloud.errors import DiskFullError, Error, InputError, LimitError, UnavailableError
 from eventcloud.limits import MIB, Limits
 from eventcloud.proxies.connection.session import Session
-from eventcloud.rdf.batch import Change, changes_of, packing
-from eventcloud.rdf.terms import Quad
+from eventcloud.proxies.publishing import appender
+from eventcloud.rdf.batch import EVERYTHING, Change, changes_of, packing
+from eventcloud.rdf.terms import Quad, Term
 from eventcloud.rdf.writing import nquads_size
 from eventcloud.waiting import Signal, paced
-from eventcloud.wire.messages.append import Append, Sequenced, send_append
+from eventcloud.wire.messages.append import Append, Sequenced
 from eventcloud.wire.messages.fields import UNNAMED, check_name
-from eventcloud.wire.messages.publishing import AwaitProgress, CloseSource, OpenSource, SourceState
+from eventcloud.wire.messages.publishing import OpenSource, SourceState
 
 if TYPE_CHECKING:
     from eventcloud.proxies.signing.keys import Key
@@ -37,7 +39,6 @@ if TYPE_CHECKING:
 _BATCH_BYTES = 2 * MIB
 _QUEUE_BYTES = 8 * MIB
 _SMALLEST_BYTES = 64
-_ANNOUNCING_S = 1.0
 _RENEW_EVERY_S = 600.0
 
 
@@ -51,8 +52,13 @@ class Publication(Struct, gc=False):
     """Stored with the source, for a restarted program to find its place by."""
 
     @classmethod
-    def of(cls, added: list[Quad], removed: list[Quad], limits: Limits) -> "Publication":
-        """Groups the quads by graph. Refuses what is past the cloud's limits."""
+    def of(
+        cls, added: list[Quad], removed: list[Quad], limits: Limits, replacing: Iterable[Term] = ()
+    ) -> "Publication":
+        """Groups the quads by graph. Refuses what is past the cloud's limits.
+
+        The graphs in `replacing` lose all else that they hold.
+        """
         size_bytes = nquads_size(added) + (nquads_size(removed) if removed else 0)
         if size_bytes > limits.publication_bytes:
             raise LimitError(
@@ -64,6 +70,9 @@ class Publication(Struct, gc=False):
             long = (term for quad in chain(added, removed) for term in quad if len(term) > short)
             if any(len(term.encode()) > limits.term_bytes for term in long):
                 raise LimitError(f"a term is past the term_bytes limit of {limits.term_bytes}")
+        removed = (
+            [*removed, *((*EVERYTHING, graph) for graph in replacing)] if replacing else removed
+        )
         return cls(changes_of(added, removed), max(size_bytes, _SMALLEST_BYTES))
 
 
@@ -115,8 +124,15 @@ class Source(SourceBase):
     """
 
     def __init__(
-        self, session: Session, name: str | None, signing_key: "Key | None" = None
+        self,
+        session: Session,
+        name: str | None,
+        signing_key: "Key | None" = None,
+        *,
+        is_for_puts: bool = False,
     ) -> None:
+        """With `is_for_puts`, a batch is acknowledged only once it is stored and matched."""
+        self._is_for_puts = is_for_puts
         self.signer = None if signing_key is None else _signer(name, signing_key)
         self._publisher_id = session.environment.new_id(64)
         name = UNNAMED + self._publisher_id if name is None else check_name(name, "source")
@@ -146,6 +162,8 @@ class Source(SourceBase):
             if self.signer:
                 self.signer.resume(self.name, state)
             self.sequence = self.durable = state.sequence
+            if state.sequence > state.progress:
+                appender.note_unflushed(self._session, self.name, state.sequence)
             self._epoch, self.bookmark, self.is_open = state.epoch, state.bookmark, True
             self._session.loop.tasks.start_soon(self._run)
 
@@ -184,19 +202,19 @@ class Source(SourceBase):
         sequence = self.sequence
         if sequence > self._flushed:
             await self.wait_until_durable(sequence)
-            await self._session.call(AwaitProgress(self.name, sequence))
+            if sequence > self._flushed:
+                await appender.flush(self._session, self.name, sequence)
             self._flushed = max(self._flushed, sequence)
 
     async def finish(self) -> None:
         """Flushes, and tells the cloud that no more will come."""
         await self.flush()
-        await self.announce_end()
+        self.announce_end()
 
-    async def announce_end(self) -> None:
+    def announce_end(self) -> None:
         """Tells windows not to wait for this source. It is only a hint, so it may fail."""
-        with trio.move_on_after(_ANNOUNCING_S), suppress(Error):
-            if self.is_open and not self.failure:
-                await self._session.call_once(CloseSource(self.name, self._epoch))
+        if self.is_open and not self.failure:
+            appender.announce_end(self._session, self.name, self._epoch)
 
     async def _run(self) -> None:
         with self._scope:
@@ -242,7 +260,11 @@ class Source(SourceBase):
         if self.signer:
             seal = await paced(self.signer.sealing(first, last, changes))
             append = replace(append, seal=self.signer.signed(seal))
-        await send_append(self._session.call, append)
+        await appender.append(self._session, append, until_done=self._is_for_puts)
+        if self._is_for_puts:
+            self._flushed = last
+        else:
+            appender.note_unflushed(self._session, self.name, last)
         if self.signer:
             self.signer.latest = seal
         assert last <= self.sequence

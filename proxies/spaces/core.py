@@ -15,7 +15,8 @@ from eventcloud.errors import AbortedError, InputError, LimitError, UnavailableE
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.spaces.transaction import SpaceTransaction, lease_ms
 from eventcloud.proxies.spaces.waiting import wait_for
-from eventcloud.proxies.store import WHOLE_WRITE_BYTES, Store
+from eventcloud.proxies.store import Store
+from eventcloud.proxies.writing import WHOLE_WRITE_BYTES
 from eventcloud.rdf.pacing import batched, batched_by_size
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple, is_iri
 from eventcloud.rdf.writing import nquads_size

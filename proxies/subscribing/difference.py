@@ -19,16 +19,16 @@ class Difference:
         self.sequence = sequence
         self.variables = variables
         self.size = len(added) + len(removed)
-        self._added = added
-        self._removed = removed
+        self.added_rows = added
+        self.removed_rows = removed
 
     @cached_property
     def added(self) -> "list[dict[str, Node]]":
-        return solutions_of(self.variables, self._added)
+        return solutions_of(self.variables, self.added_rows)
 
     @cached_property
     def removed(self) -> "list[dict[str, Node]]":
-        return solutions_of(self.variables, self._removed)
+        return solutions_of(self.variables, self.removed_rows)
 
     def to_json(self) -> dict[str, Any]:
         """As `eventcloud subscribe --live` prints it."""
@@ -36,9 +36,9 @@ class Difference:
 
         return {
             "sequence": self.sequence,
-            "added": [binding_json(self.variables, row) for row in self._added],
-            "removed": [binding_json(self.variables, row) for row in self._removed],
+            "added": [binding_json(self.variables, row) for row in self.added_rows],
+            "removed": [binding_json(self.variables, row) for row in self.removed_rows],
         }
 
     def __repr__(self) -> str:
-        return f"<Difference {self.sequence}: +{len(self._added)} -{len(self._removed)}>"
+        return f"<Difference {self.sequence}: +{len(self.added_rows)} -{len(self.removed_rows)}>"

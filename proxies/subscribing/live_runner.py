@@ -1,14 +1,12 @@
 """Keeps a live query's result up to date, and queues its differences.
 
-A subscription in mode "changes" tells which quads have changed, and only once queries see them. The
-solutions that those could touch are then asked for again. Since every change is followed by such a
-read, the result always catches up with the data. Changes that come faster than that are reported
-together.
+A subscription in mode "changes" tells that some quad has changed. The runner then asks which have,
+between the snapshot of its result and the present one, and asks again for the solutions that those
+could touch, in that same snapshot. So each difference leads from one whole state to another.
 """
 
 from collections import deque
 from contextlib import suppress
-from typing import TYPE_CHECKING, cast
 from weakref import WeakKeyDictionary
 
 import trio
@@ -25,16 +23,12 @@ from eventcloud.proxies.store import Store
 from eventcloud.proxies.subscribing.difference import Difference
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.listener import shared_listener
-from eventcloud.rdf.terms import Quad, Term
+from eventcloud.rdf.terms import Term
 from eventcloud.waiting import Signal
-from eventcloud.wire.messages.reading import SparqlText
-
-if TYPE_CHECKING:
-    from eventcloud.sparql.continuous.live import Keys
+from eventcloud.wire.messages.reading import ListChanges, SparqlText, split_quads
 
 _QUEUED_DIFFERENCES = 64
 _QUEUED_ROWS = 10_000
-_QUADS_AT_ONCE = 20_000
 _LEAVING_S = 3.0
 _CLOCK_EVERY_S = 1.0
 _CLOCK_SHARE = 0.1
@@ -75,6 +69,8 @@ class LiveQueryRunner:
         self._query_slots = _slots_by_session.setdefault(session, trio.Semaphore(_QUERIES_AT_ONCE))
         self._inbox: Inbox | None = None
         self._sequence = 0
+        self._snapshot: int | None = None
+        """The time of the state that the result shows."""
         self._stale_at = float("inf")
         """For a query that calls NOW(), when it has to be run again although nothing changed."""
         self._queue: deque[Difference] = deque()
@@ -84,7 +80,8 @@ class LiveQueryRunner:
 
     async def open(self) -> None:
         try:
-            await self._refresh(await self._subscribe())
+            await self._subscribe()
+            await self._refresh()
         except BaseException:
             await self.close()
             raise
@@ -134,7 +131,8 @@ class LiveQueryRunner:
                 while True:
                     await self._changed.until(self._has_room)
                     await trio.lowlevel.checkpoint_if_cancelled()  # closing takes the inbox away
-                    await self._refresh(await self._next_keys())
+                    await self._wait_for_change()
+                    await self._refresh()
             except Error as error:
                 await self._end(error)
 
@@ -142,39 +140,36 @@ class LiveQueryRunner:
         rows = sum(difference.size for difference in list(self._queue))
         return len(self._queue) < _QUEUED_DIFFERENCES and rows < _QUEUED_ROWS
 
-    async def _subscribe(self) -> "Keys":
+    async def _subscribe(self) -> None:
         """Changes are heard of from now on, so whatever is read next misses none."""
         self._inbox = await self._listener.subscribe_to_changes(self._query.text)
         self._listener.listen(self._inbox)
-        return self._plan.keys_of(None)
 
-    async def _next_keys(self) -> "Keys":
-        """Waits for changes. Returns the parts of the result that they may touch, or all of it."""
-        inbox, changed = self._inbox, list[Quad]()
+    async def _wait_for_change(self) -> None:
+        inbox = self._inbox
         assert inbox is not None
         try:
-            if trio.current_time() >= self._stale_at:
-                return self._plan.keys_of(None)
-            await self._listener.wait(inbox, self._stale_at)
-            while len(changed) < _QUADS_AT_ONCE and (notification := self._listener.take(inbox)):
-                if not notification.rows:  # too many to list
-                    return self._plan.keys_of(None)
-                changed += cast(list[Quad], notification.rows)
-        except (MissedError, UnavailableError, TimeoutError):
-            return self._plan.keys_of(None)
+            with suppress(MissedError, UnavailableError, TimeoutError):
+                if trio.current_time() < self._stale_at:
+                    await self._listener.wait(inbox, self._stale_at)
+                while self._listener.take(inbox):
+                    pass
         except SubscriptionError:
             if inbox.closed:
                 raise
             await self._listener.release(inbox)  # it outlived its lease or its quota
-            return await self._subscribe()
-        return self._plan.keys_of(changed)
+            await self._subscribe()
 
-    async def _refresh(self, keys: "Keys") -> None:
-        """Queries those parts of the result again, and queues the difference."""
+    async def _refresh(self) -> None:
+        """Asks again for the parts of the result that may have changed. Queues the difference."""
         started, store, result = trio.current_time(), Store(self._session), self._result
+        since = self._snapshot if started < self._stale_at else None
+        changes = await self._session.call(ListChanges(self._plan.patterns, since))
+        keys = self._plan.keys_of(None if changes.quads is None else split_quads(changes.quads))
+        self._snapshot = changes.snapshot
         for key, seeds in keys.items():
             async with self._query_slots:
-                query = replace(self._query, seeds=(key, seeds))
+                query = replace(self._query, seeds=(key, seeds), snapshot=changes.snapshot)
                 _, rows = await store.query_whole(query, result.size_of, result.check_size)
                 result.replace(key, seeds, rows)
         if () in keys and self._plan.reads_the_clock:

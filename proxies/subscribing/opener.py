@@ -97,7 +97,7 @@ class Opener:
         return await self.subscribe(held.query, options=held.options, **rest)
 
     async def subscribe_to_changes(self, query: str) -> Inbox:
-        """Feeds a live query: each notification's `rows` are changed quads that it could use."""
+        """Feeds a live query: each notification says that a quad which it could use has changed."""
         return Inbox(await self.session.call(Subscribe(self._new_name(), query, "changes")), ())
 
     async def subscribe_to_forward(self, query: str, name: str, since: str) -> Inbox:

@@ -14,9 +14,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
+from tempfile import TemporaryDirectory
+from typing import cast
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -26,11 +27,11 @@ from eventcloud.proxies.publish import PublishProxy
 from eventcloud.proxies.signing.keys import Trust
 from eventcloud.proxies.subscribe import SubscribeProxy
 from eventcloud.simulations.bench import workload
+from eventcloud.simulations.bench.inputs import Form, publishing
 
 Figures = dict[str, float]
 
 PATIENCE_S = 120.0
-_SUBSCRIBING_THREADS = 100
 _ENOUGH_FOR_EVERY_ZONE = 100
 
 
@@ -44,26 +45,32 @@ class Case:
     one_graph: bool = False
     peers: int = 3
     signed: bool = False
+    via: str = "nquads"
+    """The form of the events that a publisher is given, or "http" or "mqtt"."""
+    clients: int = 0
+    replace: bool = False
 
 
 def throughput(case: Case) -> Figures:
     """Publishes as fast as it can, until everything is stored and notified."""
-    graph = workload.example("all") if case.one_graph else None
-    texts = [workload.event(number, graph) for number in range(case.events)]
     expected = workload.matches(case.events, case.subscriptions)
     names = [f"source-{number}" for number in range(case.sources)]
     key = Ed25519PrivateKey.generate() if case.signed else None
     trust = dict.fromkeys(names, key.public_key()) if key else None
-    with local(peers=case.peers) as cloud, ThreadPoolExecutor(1) as reader:
+    with (
+        local(peers=case.peers) as cloud,
+        ThreadPoolExecutor(1) as reader,
+        TemporaryDirectory() as folder,
+    ):
+        publish = publishing(cast(Form, case.via), case.events, case.one_graph, Path(folder))
         subscriber, started = cloud.subscriber(), time.perf_counter()
-        _subscribe(subscriber, case.subscriptions, trust)
+        subscribe(subscriber, case.subscriptions, trust)
         subscribing_s = time.perf_counter() - started
         with ExitStack() as flushing:
             sources = [flushing.enter_context(cloud.publisher(n, signing_key=key)) for n in names]
-            received = reader.submit(_receive, subscriber, expected)
+            received = reader.submit(receive, subscriber, expected)
             started = time.perf_counter()
-            for number, text in enumerate(texts):
-                sources[number % case.sources].publish(text, "nquads")
+            publish(sources)
         received.result()
         seconds = time.perf_counter() - started
         figures = {"events_per_s": case.events / seconds, "subscribing_s": subscribing_s}
@@ -74,12 +81,11 @@ def throughput(case: Case) -> Figures:
         return figures | {"matches": expected}
 
 
-def _subscribe(subscriber: SubscribeProxy, count: int, trust: Trust | None = None) -> None:
-    with ThreadPoolExecutor(_SUBSCRIBING_THREADS) as threads:
-        list(threads.map(partial(subscriber.subscribe, trust=trust), workload.subscriptions(count)))
+def subscribe(subscriber: SubscribeProxy, count: int, trust: Trust | None = None) -> None:
+    subscriber.subscribe_all(workload.subscriptions(count), trust=trust)
 
 
-def _receive(subscriber: SubscribeProxy, count: int) -> None:
+def receive(subscriber: SubscribeProxy, count: int) -> None:
     for _ in range(count):
         subscriber.receive(PATIENCE_S)
 
@@ -153,7 +159,7 @@ def latency(case: Case, events_per_s: float) -> Figures:
         raise Error(f"{case.events} events give too few matches to time")
     with local(peers=case.peers) as cloud, ThreadPoolExecutor(1) as reader:
         subscriber = cloud.subscriber()
-        _subscribe(subscriber, case.subscriptions)
+        subscribe(subscriber, case.subscriptions)
 
         def next_delay_ms() -> float:
             sequence = subscriber.receive(PATIENCE_S).sequence
@@ -182,12 +188,22 @@ def medians(
     """The median of each figure over several runs.
 
     After each, `python BASELINE EVENTS SUBSCRIPTIONS` must print JSON with its `events_per_s`.
+    For latency, `python BASELINE EVENTS` must print its `median_ms`.
     """
     results = []
     for run in range(1, runs + 1):
         say(f"run {run} of {runs}")
         results.append(figures := measure(case))
-        if baseline:
+        if baseline and "median_ms" in figures:
+            theirs = json.loads(run_program(sys.executable, "-B", baseline, case.events))[
+                "median_ms"
+            ]
+            ratios = {
+                "ratio": figures["median_ms"] / theirs,
+                "p99_ratio": figures["p99_ms"] / theirs,
+            }
+            figures |= {"baseline_median_ms": theirs, **ratios}
+        elif baseline:
             printed = run_program(sys.executable, "-B", baseline, case.events, case.subscriptions)
             rate = json.loads(printed)["events_per_s"]
             figures |= {"baseline_events_per_s": rate, "ratio": figures["events_per_s"] / rate}

@@ -5,6 +5,8 @@ from eventcloud.simulations.bench.readings import MODEL, PREFIXES, Readings, tim
 LOOKUPS = "point", "star", "one event"
 """These are compared with the faster of the other stores, and are not in the mean."""
 EXPORTS = "full export", "sorted export"
+OF_EVERYTHING = "count of all", "count by predicate", *EXPORTS
+"""Any event at all changes their answers."""
 
 _PROLOGUE = "".join(f"PREFIX {name}: <{iri}> " for name, iri in PREFIXES.items())
 _VALUE = "sosa:hasResult/qudt:numericValue ?v"

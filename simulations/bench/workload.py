@@ -4,6 +4,7 @@ A tenth of the readings are fast enough to match.
 """
 
 from time import gmtime, strftime
+from typing import Any
 
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import RDF_TYPE, XSD, iri, literal
@@ -34,21 +35,28 @@ def is_fast(number: int) -> bool:
     return speed(number) > THRESHOLD
 
 
+def fields(number: int) -> dict[str, Any]:
+    """What tells one reading from another."""
+    moment = strftime("%Y-%m-%dT%H:%M:%SZ", gmtime(_START_S + number))
+    places = {"sensor": number % SENSORS, "property": number % 5, "road": number % 100}
+    return {"number": number, **places, "time": moment, "value": speed(number)}
+
+
 def event(number: int, graph: str | None = None) -> str:
     """Eight quads, as N-Quads; in a graph of their own, unless one is given."""
     observation, result = example(f"obs/{number}"), example(f"result/{number}")
-    moment = strftime("%Y-%m-%dT%H:%M:%SZ", gmtime(_START_S + number))
+    own = fields(number)
     facts = {
         observation: {
             RDF_TYPE: _sosa("Observation"),
-            _sosa("madeBySensor"): example(f"sensor/{number % SENSORS}"),
-            _sosa("observedProperty"): example(f"property/{number % 5}"),
-            _sosa("hasFeatureOfInterest"): example(f"road/{number % 100}"),
-            _sosa("resultTime"): literal(moment, f"{XSD}dateTime"),
+            _sosa("madeBySensor"): example(f"sensor/{own['sensor']}"),
+            _sosa("observedProperty"): example(f"property/{own['property']}"),
+            _sosa("hasFeatureOfInterest"): example(f"road/{own['road']}"),
+            _sosa("resultTime"): literal(own["time"], f"{XSD}dateTime"),
             _sosa("hasResult"): result,
         },
         result: {
-            example("value"): literal(str(speed(number)), f"{XSD}integer"),
+            example("value"): literal(str(own["value"]), f"{XSD}integer"),
             example("unit"): example("kmh"),
         },
     }

@@ -14,10 +14,11 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import Error
+from eventcloud.peers.commits.commands import Announce, Prepare, Prepared
 from eventcloud.peers.overlay.gossip import SpreadVerdicts
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.peer import Peer
-from eventcloud.peers.quads.commands import Index, ScanZone
+from eventcloud.peers.quads.commands import ScanZone
 from eventcloud.peers.quads.tables.upkeep import keep_records
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.commands import Deliver
@@ -35,6 +36,7 @@ from eventcloud.wire.messages.verdicts import Finding, Verdict
 FORGED_VALUE = '"666"'
 _CHEATING_RATE = 0.8
 """The share of its chances that a cheat takes, where it can choose."""
+_PRETENDED: dict[type, object] = {Prepare: Prepared(0, [], False, False), Announce: {}, Deliver: []}
 
 
 def _intercept(target: object, name: str, wrapper: Callable[..., Any]) -> None:
@@ -101,12 +103,12 @@ class Cheat:
 
         _intercept(self._peer, "answer", answer)
 
-    async def pretend_to_send(self, kind: type[Request[Any]]) -> None:
-        """Drops its own requests of one kind, and goes on as if they had been answered."""
+    async def pretend_to_send(self, kinds: tuple[type[Request[Any]], ...]) -> None:
+        """Drops its own requests of some kinds, and goes on as if they had been answered."""
 
         async def call(true: Callable[..., Any], peer: PeerId, request: Any, *rest: Any) -> Any:
-            if isinstance(request, kind) and self._cheats_now():
-                return []
+            if isinstance(request, kinds) and self._cheats_now():
+                return _PRETENDED.get(type(request))
             return await true(peer, request, *rest)
 
         _intercept(self._peer.router.links, "call", call)
@@ -190,8 +192,8 @@ KINDS: dict[str, Callable[[Cheat], Awaitable[None]]] = {
     "discards data": Cheat.discard,
     "drops requests": Cheat.drop_requests,
     "invents results": Cheat.invent,
-    "drops events": partial(Cheat.pretend_to_send, kind=Index),
+    "drops events": partial(Cheat.pretend_to_send, kinds=(Prepare, Announce)),
     "accuses falsely": Cheat.accuse,
     "omits results": Cheat.omit,
-    "skips notifications": partial(Cheat.pretend_to_send, kind=Deliver),
+    "skips notifications": partial(Cheat.pretend_to_send, kinds=(Deliver,)),
 }

@@ -81,6 +81,8 @@ class Plan:
     """If given, each peer declares one of these."""
     takers: int = 0
     """How many workers take tasks from the triple space."""
+    bookkeepers: int = 0
+    """How many clients write to the ledger. As many read it."""
     cuts_links: bool = False
     backs_up: bool = False
     wrong_clock_s: float = 0
@@ -132,6 +134,7 @@ def plan_for(seed: int, peers: int | None = None) -> Plan:
         derives=random.random() < 0.3,
         workers=pick([0, 0, 2, 3]),
         takers=Random(f"{seed} takers").choice([0, 0, 0, 0, 2, 3]),
+        bookkeepers=Random(f"{seed} ledger").choice([0, 2, 2, 3]),
     )
     if random.random() < 0.25:
         _make_control_eager(plan, random, may_grow=not peers)

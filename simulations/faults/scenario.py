@@ -24,6 +24,7 @@ from eventcloud.simulations.faults.link_cuts import LinkCuts
 from eventcloud.simulations.faults.oracle.derived import check_derived
 from eventcloud.simulations.faults.oracle.disks import check_replicas
 from eventcloud.simulations.faults.oracle.history import History, reconstruct, require
+from eventcloud.simulations.faults.oracle.ledger import check_ledger
 from eventcloud.simulations.faults.oracle.notifications import check_history
 from eventcloud.simulations.faults.oracle.observations import NEVER, Observations
 from eventcloud.simulations.faults.oracle.spaces import check_transactions, set_spaces_aside
@@ -36,6 +37,7 @@ from eventcloud.simulations.faults.workload.backups import BackupMaker, Backups
 from eventcloud.simulations.faults.workload.clients import Scenario, WorkloadClient, read
 from eventcloud.simulations.faults.workload.events import WriteGenerator
 from eventcloud.simulations.faults.workload.groups import group_workers
+from eventcloud.simulations.faults.workload.ledger import ledger_clients, read_ledger
 from eventcloud.simulations.faults.workload.spaces import SpaceWorker, drain
 from eventcloud.simulations.faults.workload.subscribers import OrderObserver, SubscribingClient
 from eventcloud.simulations.faults.workload.writers import open_source, publish, writing_clients
@@ -141,13 +143,16 @@ async def _run(plan: Plan, backups: Backups, world: World) -> None:
         final_quads = await read(session, observed, "get", ANY_QUAD)
         for how in "query", "count":
             await read(session, observed, how, ANY_QUAD)
+        await read_ledger(session, scenario)
+        backups.ledger = scenario.ledger
         history = backups.history = reconstruct(observed, final_quads)
         with within(_PATIENCE_S, "the timed subscriptions did not come to rest"):
             await _check_unattended(session, scenario, history, settled)
 
     _count_work(scenario)
+    check_ledger(scenario.ledger)
     expiring.set_aside(observed)
-    set_spaces_aside(observed, final_quads)
+    set_spaces_aside(observed, final_quads, scenario.ledger)
     check_transactions(observed, final_quads)
     check_history(history, observed, keeps_all_history=plan.keeps_all_history)
     await world.until_healthy(_PATIENCE_S)
@@ -187,6 +192,7 @@ async def _start_clients(scenario: Scenario, backups: Backups) -> tuple[_Clients
     await scenario.world.until(lambda: subscriptions and subscriptions[0].active != NEVER)
     writers = writing_clients(scenario)
     writers += (SpaceWorker(f"taker-{n + 1}", scenario) for n in range(plan.takers))
+    writers += ledger_clients(scenario)
     if SHORT_EXPIRY in plan.settings.expiry:
         writers.append(expiring.ExpiringPublisher("perishables", scenario))
     if plan.backs_up:
@@ -252,4 +258,11 @@ def _count_work(scenario: Scenario) -> None:
     add("group notifications", sum(len(each.deliveries) for each in subscriptions))
     committed = [each for each in observed.transactions if each.outcome == "committed"]
     add("committed takes", sum(len(each.taken) for each in committed))
+    for entry in scenario.ledger.entries.values():
+        add(f"ledger: {entry.kind}", 1)
+    add(
+        "ledger: writes with no answer",
+        sum(e.ended == NEVER for e in scenario.ledger.entries.values()),
+    )
+    add("ledger: states read", len(scenario.ledger.views))
     add("reads", len(observed.reads))

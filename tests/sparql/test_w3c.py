@@ -1,10 +1,10 @@
 import pytest
 
 from eventcloud.errors import QueryError
-from eventcloud.peers.quads.segments.content import Content, build
+from eventcloud.peers.quads.segments.content import build
 from eventcloud.peers.quads.segments.segment import Segment
 from eventcloud.peers.quads.segments.snapshot import Snapshot
-from eventcloud.rdf.batch import Batch, changes_of, pack
+from eventcloud.rdf.batch import changes_of
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_query, parse_update
@@ -12,6 +12,7 @@ from eventcloud.sparql.query import evaluate_query
 from eventcloud.sparql.results import MEDIA_TYPES, write_select
 from eventcloud.sparql.steps import Fetch, Fetched
 from eventcloud.sparql.update import evaluate_update
+from tests.peers.storage.zones import content_of
 from tests.sparql import w3c
 from tests.sparql.columns import set_few_rows
 
@@ -59,7 +60,7 @@ class SegmentBackend(MemoryBackend):
 
     def source(self):
         halves = (list(self.quads)[start::2] for start in (0, 1))
-        contents = [build([Content.of(Batch(pack(changes_of(each))))]) for each in halves if each]
+        contents = [build([content_of(changes_of(each))]) for each in halves if each]
         return Snapshot(list(map(Segment.in_memory, contents)))
 
 

@@ -16,6 +16,7 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publishing.files.reader import FileReader
 from eventcloud.proxies.querying.past import Version, version_pages
 from eventcloud.proxies.store import Store
+from eventcloud.proxies.writing import at_version
 from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Term
 from eventcloud.rdf.writing import nquads
 from eventcloud.times import show_time
@@ -26,6 +27,12 @@ Terms are written as in Turtle, with the common prefixes:
 The graph `default` is the default graph."""
 
 _graph_option = click.option("-g", "--graph", type=term("graph"))
+_if_version_option = click.option(
+    "--if-version",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Change nothing, and fail, unless the graph is at this version. 0 is never written.",
+)
 
 
 @click.command()
@@ -34,6 +41,7 @@ _graph_option = click.option("-g", "--graph", type=term("graph"))
     "--graph", type=term("graph", "iri"), help="Where triples go.  [default: the default graph]"
 )
 @click.option("--replace", is_flag=True, help="The graphs that are written to lose all else.")
+@_if_version_option
 @reading_options
 @session_command
 async def put(
@@ -41,6 +49,7 @@ async def put(
     files: tuple[str, ...],
     graph: Term | None,
     replace: bool,
+    if_version: int | None,
     file_reader: FileReader,
 ) -> None:
     """Store RDF files, or stdin as -, and return once they can be queried.
@@ -52,13 +61,14 @@ async def put(
       eventcloud put building.ttl sensors.jsonld
       eventcloud put rooms.ttl --graph http://example.org/rooms --replace
     """
+    condition = at_version(graph, if_version)
     read = await in_thread(file_reader.quads, files, session.limits, graph)
     replacing: list[Term] | None = None
     if replace:
         is_implied = graph is None and next(read(), None) is not None
         replacing = [] if is_implied else [graph or DEFAULT_GRAPH]
     with progress("quads") as report:
-        total = await Store(session).put(read, replacing, report)
+        total = await Store(session).put(read, replacing, report, condition)
     say(f"stored {counted(total, 'quad')}")
 
 
@@ -135,8 +145,11 @@ def _line_of(version: Version) -> str:
 @pattern_options
 @_graph_option
 @click.option("--all", "everything", is_flag=True, help="Needed to delete with no pattern.")
+@_if_version_option
 @client_command
-async def delete(client: Client, pattern: Pattern, everything: bool) -> None:
+async def delete(
+    client: Client, pattern: Pattern, everything: bool, if_version: int | None
+) -> None:
     """Delete the quads that match a pattern.
 
     \b
@@ -147,8 +160,7 @@ async def delete(client: Client, pattern: Pattern, everything: bool) -> None:
     if pattern == ANY_QUAD and not everything:
         raise click.UsageError("Give a pattern with -s, -p, -o or -g, or --all for every quad.")
     async with client.session() as session:
-        with progress("quads") as report:
-            total = await Store(session).delete(pattern, report)
+        total = await Store(session).delete(pattern, at_version(pattern[3], if_version))
         if not total:
             await _mention_other_spelling(session, pattern)
     say(f"deleted {counted(total, 'quad')}")

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
@@ -12,10 +12,13 @@ from eventcloud.cli.output import say, write_json
 from eventcloud.cli.progress import progress
 from eventcloud.cli.tables import write_table
 from eventcloud.errors import Error
-from eventcloud.simulations.bench import fanout, flow, home, large, live, queries, surge
+from eventcloud.simulations.bench import bridged, fanout, flow, home, large, live, queries, surge
+from eventcloud.simulations.bench import clients as small_writers
+from eventcloud.simulations.bench.inputs import Form
 from eventcloud.simulations.bench.readings import Readings
 
 _POSITIVE = click.IntRange(min=1)
+_CLIENTS = 32
 
 
 @click.command()
@@ -26,6 +29,14 @@ _POSITIVE = click.IntRange(min=1)
 @click.option("--sources", type=_POSITIVE, default=1, help="Publishers that take turns.")
 @click.option("--one-graph", is_flag=True, help="All events extend the same graph.")
 @click.option("--signed", is_flag=True, help="Sources sign, and the subscriber verifies.")
+@click.option(
+    "--via",
+    type=click.Choice([*get_args(Form), "http", "mqtt"]),
+    default="nquads",
+    help="How events come in. For mqtt, mosquitto must be installed, and each source is a topic.",
+)
+@click.option("--clients", type=_POSITIVE, help="So many wait for each write.  [32 with http]")
+@click.option("--replace", is_flag=True, help="Each client replaces a graph of its own.")
 @click.option("--rate", type=_POSITIVE, help="Measure latency, at so many events a second.")
 @click.option("--failover", is_flag=True, help="Measure the pause after a peer is killed.")
 @click.option("--queries", is_flag=True, help="Measure queries over HTTP, disk use and a restart.")
@@ -35,6 +46,9 @@ _POSITIVE = click.IntRange(min=1)
     metavar="SCRIPT",
     help="With --queries, compare with the servers that its context managers virtuoso(path) "
     "and oxigraph(path) start. Each takes an N-Quads file, and gives an endpoint's URL.",
+)
+@click.option(
+    "--flow", "flowing", type=_POSITIVE, help="With --queries, events a second meanwhile."
 )
 @click.option("--oxigraph", metavar="PROGRAM", help="With --queries, compare with its server.")
 @click.option("--sse", type=_POSITIVE, metavar="N", help="Measure N subscribers of one gateway.")
@@ -62,7 +76,7 @@ _POSITIVE = click.IntRange(min=1)
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     metavar="SCRIPT",
     help="Run `python SCRIPT EVENTS SUBSCRIPTIONS` after each run, and compare with the "
-    "events_per_s in the JSON that it prints.",
+    "events_per_s in the JSON that it prints. With --rate: `python SCRIPT EVENTS`, and median_ms.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON rather than a table.")
 def bench(
@@ -71,6 +85,10 @@ def bench(
     sources: int,
     one_graph: bool,
     signed: bool,
+    via: str,
+    clients: int | None,
+    replace: bool,
+    flowing: int | None,
     stores: Path | None,
     oxigraph: str | None,
     peers: int,
@@ -87,13 +105,20 @@ def bench(
     \b
     Examples:
       eventcloud bench --subscriptions 1000 --runs 3
+      eventcloud bench --via http --replace
       eventcloud bench --rate 100
       eventcloud bench --queries --events 125000
       eventcloud bench --sse 500
       eventcloud bench --live --events 125000
     """
     folder = kinds.pop("smart_home") if kinds["queries"] else None
-    is_throughput = sources > 1 or one_graph or signed or baseline
+    clients = clients or (_CLIENTS if replace or via == "http" else 0)
+    if (clients or via == "mqtt") and (one_graph or signed or (clients and sources > 1)):
+        raise click.UsageError("--clients, --replace, http and mqtt take no other kind of source.")
+    if (clients and via not in ("nquads", "http")) or (via == "csv" and (one_graph or sources > 1)):
+        raise click.UsageError(f"--via {via} has one kind of publisher.")
+    is_throughput = any((sources > 1, one_graph, signed, clients, via != "nquads"))
+    is_throughput |= bool(baseline and not kinds["rate"])
     if sum(map(bool, (*kinds.values(), is_throughput))) > 1:
         raise click.UsageError(
             "--rate, --failover, --queries, --sse, --live, --smart-home, --surge, --large "
@@ -101,14 +126,16 @@ def bench(
         )
     if oxigraph and not (kinds["queries"] and shutil.which(oxigraph)):
         raise click.UsageError("--oxigraph needs --queries, and the name of an installed program.")
-    if stores and not kinds["queries"]:
-        raise click.UsageError("--stores needs --queries.")
+    if (stores or flowing) and not kinds["queries"]:
+        raise click.UsageError(f"--{'stores' if stores else 'flow'} needs --queries.")
     if kinds["queries"]:
         readings = (
             Readings.of_folder(folder) if folder else Readings.generated(events or flow.Case.events)
         )
         events = events or len(readings.in_order)
-        rows, figures = queries.compare(readings, events, peers, stores, oxigraph, say)
+        rows, figures = queries.compare(
+            readings, events, peers, stores, oxigraph, say, flowing or 0
+        )
         for each in [{"queries": rows, **figures}] if as_json else [rows, figures]:
             _report(each, as_json)  # type: ignore[arg-type]
         return
@@ -127,8 +154,13 @@ def bench(
     elif kinds["live"]:
         _report(live.measure(events, peers), as_json)
     else:
-        case = flow.Case(events, sse or subscriptions, sources, one_graph, peers, signed)
+        case = flow.Case(
+            events, sse or subscriptions, sources, one_graph, peers, signed, via, clients, replace
+        )
         measure = fanout.measure if sse else flow.failover if kinds["failover"] else flow.throughput
+        measure = (
+            small_writers.measure if clients else bridged.measure if via == "mqtt" else measure
+        )
         measure = partial(flow.latency, events_per_s=rate) if rate else measure
         _report(vars(case) | flow.medians(measure, case, runs, baseline, say), as_json)
 

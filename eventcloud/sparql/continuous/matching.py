@@ -123,6 +123,23 @@ def match_extension(
     return (yield from streams.drive(_Matching(plan, graph, inputs).extension(added, removed)))
 
 
+def match_replace(
+    plan: SubscriptionPlan,
+    graph: Term,
+    before: list[Triple],
+    after: list[Triple],
+    inputs: QueryInputs,
+) -> Evaluation[list[Row]]:
+    """What `match_extension` gives, where the whole graph is at hand in both versions.
+
+    The plan must give the same solutions each time, and read no other graph.
+    """
+    rows = yield from match_event(plan, IndexedEvent(graph, after), inputs)
+    if rows and before:
+        return subtract(rows, (yield from match_event(plan, IndexedEvent(graph, before), inputs)))
+    return rows
+
+
 def match_appends(
     plan: SubscriptionPlan, graph: Term, additions: list[list[Triple]], inputs: QueryInputs
 ) -> Evaluation[list[list[Row]]]:

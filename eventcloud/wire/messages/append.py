@@ -22,7 +22,7 @@ from typing import Annotated, Any, TypeAlias
 from msgspec import Meta
 from msgspec.structs import replace
 
-from eventcloud.wire.codec import Message
+from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.messages.fields import WholeNumber
 from eventcloud.wire.messages.origins import Lineage, OriginName
 from eventcloud.wire.messages.parts import PART_BYTES, deflated_parts
@@ -72,6 +72,8 @@ class Derived(Message, frozen=True, tag="derived"):
     through: int
     lineages: list[Lineage]
     """One for each publication."""
+    after_time: int = 0
+    """They are committed after this time, so that no snapshot has them without their causes."""
 
 
 class Transactional(Message, frozen=True, tag="transactional"):
@@ -124,6 +126,16 @@ class Append(StreamRequest[Appended], frozen=True):
             case Forwarded(arrivals=each) | Derived(lineages=each):
                 return len(each)
         return 1
+
+
+class AppendAll(Request[list[Appended | None]], frozen=True):
+    """Small appends of any sources. None stands for one that has to be sent by itself."""
+
+    tag = "AppendAll"
+    appends: list[Append]
+    until_done: bool = False
+    """Whether to answer only once they are stored and matched, as `AwaitProgress` does."""
+    grant: Grant | None = None
 
 
 class AppendPart(StreamRequest[None], frozen=True):

@@ -13,6 +13,8 @@ EXPIRY = f"{UNNAMED}expiry-"
 LEASE_END = f"{EXPIRY}lease-"
 """Starts the names of those that remove leased triples."""
 
+TRANSACTION = f"{UNNAMED}transaction-"
+"""Starts the names of the sources that serve one transaction each."""
 _MAX_NAME_LENGTH = 256
 
 WholeNumber: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]

@@ -53,11 +53,11 @@ class OpenSource(StreamRequest[SourceState], frozen=True):
     """Has the reply carry the bookmark of the batch that ended at this sequence, if one did."""
 
 
-class CloseSource(StreamRequest[None], frozen=True):
-    """A hint that nothing more will come for now, so that windows need not wait for it."""
+class CloseSources(Request[None], frozen=True):
+    """A hint that nothing more will come of them for now, so that windows need not wait."""
 
-    tag = "CloseSource"
-    epoch: int
+    tag = "CloseSources"
+    epochs: dict[str, int]
     grant: Grant | None = None
 
 
@@ -66,6 +66,14 @@ class AwaitProgress(StreamRequest[None], frozen=True):
 
     tag = "AwaitProgress"
     sequence: int
+    grant: Grant | None = None
+
+
+class FlushSources(Request[list[str]], frozen=True):
+    """As `AwaitProgress` for each, but it waits only briefly. Returns those that are done."""
+
+    tag = "FlushSources"
+    sequences: dict[str, int]
     grant: Grant | None = None
 
 

@@ -5,7 +5,6 @@ from typing import Any, Self, TypeAlias
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.wire.codec import Message, Reply, Request
 from eventcloud.wire.messages.fields import WholeNumber
-from eventcloud.wire.security.tokens import Grant
 
 
 def join_quads(quads: list[Quad]) -> str:
@@ -23,7 +22,7 @@ class QuadPage(Message, frozen=True):
 
     quads: str
     cursor: bytes | None
-    """Any peer can go on from it. None on the last page."""
+    """Any peer can go on from it, in the same snapshot. None on the last page."""
 
 
 class Get(Request[QuadPage], frozen=True):
@@ -55,7 +54,6 @@ class ListGraphs(Request[list[Term]], frozen=True):
     """Lists the named graphs that hold any quad."""
 
     tag = "ListGraphs"
-    grant: Grant | None = None
 
 
 class ResultPage(Message, frozen=True):
@@ -116,6 +114,8 @@ class SparqlText(Message, frozen=True):
     dataset: tuple[list[Term], list[Term]] | None = None
     """The default and the named graphs, as the SPARQL Protocol gives them. They override FROM."""
     services: tuple[ServiceAnswer, ...] = ()
+    snapshot: WholeNumber | None = None
+    """From `Changes`. Without it, a query reads the present."""
 
 
 class SparqlRequest(Request[Reply], frozen=True):
@@ -151,11 +151,19 @@ class Explain(SparqlRequest[list[str]], frozen=True):
     query: SparqlText
 
 
-class PlanUpdate(SparqlRequest[bytes], frozen=True):
-    """Evaluates an update into a packed batch, which the client then publishes."""
+class Changes(Message, frozen=True):
+    """A snapshot's time, and the changed quads as `join_quads` gives them. None stands for any."""
 
-    tag = "PlanUpdate"
-    update: SparqlText
+    snapshot: int
+    quads: str | None
+
+
+class ListChanges(Request[Changes], frozen=True):
+    """For a live query: the matches that were added or removed since an earlier snapshot."""
+
+    tag = "ListChanges"
+    patterns: list[Pattern]
+    since: WholeNumber | None
 
 
 # A graph's past. These requests go to the zone that holds the graph's header.
@@ -175,7 +183,7 @@ class ListVersions(Request[list[tuple[int, int, str]]], frozen=True):
 class FindVersion(Request[int], frozen=True):
     """The version to read at: `version` if it is kept, or else the one current at `at_ms`.
 
-    An entry peer answers once all up to that version is indexed. 0 is before the first write.
+    0 is before the first write.
     """
 
     tag = "FindVersion"

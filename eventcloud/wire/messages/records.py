@@ -3,6 +3,7 @@
 from typing import Literal, TypeAlias, get_args
 
 from eventcloud.wire.codec import Message, Request
+from eventcloud.wire.messages.fields import WholeNumber
 
 RecordKind: TypeAlias = Literal[
     "sources",
@@ -19,14 +20,23 @@ RecordKind: TypeAlias = Literal[
     "spaces",
     "uploads",
     "bridge_digests",
+    "dated_quads",
+    "pending",
+    "decisions",
 ]
 """The tables whose rows are copied out of zones. Merges and backups copy them in this order.
 
 A kind follows those that it depends on. New ones go last, since a merge may outlast an upgrade.
 """
 
-BACKED_UP = [kind for kind in get_args(RecordKind) if kind not in ("fragments", "fronts")]
-"""Restored mailboxes install their fragments again, and learn the fronts from new events."""
+_NOT_BACKED_UP = "fragments", "fronts", "dated_quads", "pending", "decisions"
+BACKED_UP = [kind for kind in get_args(RecordKind) if kind not in _NOT_BACKED_UP]
+"""Restored mailboxes install their fragments again, and learn the fronts from new events. A
+restored cloud starts an order of its own."""
+MERGED = [kind for kind in get_args(RecordKind) if kind not in ("quads", "changes")]
+"""It has the quads as `dated_quads`."""
+COPIED_FIRST: list[RecordKind] = ["sources", "mailboxes", "mail"]
+"""A backup copies these before it chooses its snapshot, and the others as of that."""
 
 _GRAPH_KINDS: list[RecordKind] = ["quads", "changes", "floors", "headers"]
 RESTORED_LAST: list[RecordKind] = ["sources", "history", "spaces"]
@@ -52,12 +62,20 @@ class PinHistory(Request[None], frozen=True):
     """Otherwise it is for a backup or a restore, and also stops work that would spoil the copy."""
 
 
+class ChooseBackupTime(Request[int], frozen=True):
+    """The time of a snapshot that holds every publication which is in a stream by now."""
+
+    tag = "ChooseBackupTime"
+
+
 class ExportRecords(Request[RecordPage], frozen=True):
     """Reads the next records of one kind, from all zones in turn."""
 
     tag = "ExportRecords"
     kind: RecordKind
     cursor: bytes | None = None
+    time: WholeNumber | None = None
+    """From `ChooseBackupTime`."""
 
 
 class ImportRecords(Request[None], frozen=True):

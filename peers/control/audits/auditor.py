@@ -17,6 +17,7 @@ import trio
 
 from eventcloud.errors import Error
 from eventcloud.peers.access.internal import is_internal, may_be_internal
+from eventcloud.peers.commits.commands import Prepare
 from eventcloud.peers.control.audits import routing_probes, spot_checks
 from eventcloud.peers.control.audits.digests import Attestation, Comparisons
 from eventcloud.peers.control.audits.eviction import EvictionService
@@ -26,7 +27,9 @@ from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.quads.commands import Index
 from eventcloud.peers.storage.digests import Attest
 from eventcloud.peers.storage.operations import Later
+from eventcloud.peers.streams.commands import LogAppends
 from eventcloud.peers.subscriptions.commands import Deliver
+from eventcloud.peers.transactions.commands import CommitTransaction
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import Replicas
@@ -259,6 +262,13 @@ class _ReplicaAuditor:
 
 def _is_traffic(command: Request[Any]) -> bool:
     """Whether a command is a client's doing, rather than a probe's or housekeeping."""
-    if isinstance(command, StreamRequest | Deliver):
-        return not is_internal(command.source)
-    return isinstance(command, Index) and not may_be_internal(command.batch)
+    match command:
+        case StreamRequest(source=source) | CommitTransaction(source):
+            return not is_internal(source)
+        case LogAppends(appends):
+            return any(not is_internal(append.source) for append in appends)
+        case Deliver(runs):
+            return any(not is_internal(source) for some in runs.values() for source, _ in some)
+        case Prepare(rows=batch) | Index(batch):
+            return bool(batch) and not may_be_internal(batch)
+    return False

@@ -46,7 +46,7 @@ async def check_leader(
     check = await on_view(replica, view, partial(choose_check, shape=shape, random=random))
     if check is None:
         return None
-    scan = ScanZone([check.pattern], PAGE_QUADS, query_id=f"{random.getrandbits(48):012x}")
+    scan = ScanZone([check.pattern], PAGE_QUADS)
     page = await links.call(leader, scan, (zone.id, zone.epoch))
     answer = quads_in(page.quads)
     if answer == check.before or (page.key and len(answer) > _MOST_QUADS):

@@ -10,10 +10,11 @@ from typing import Any
 
 import trio
 
+from eventcloud.peers.commits.commands import Prepare, Reveal
 from eventcloud.peers.quads.commands import Index, ScanZone
 from eventcloud.peers.subscriptions.commands import Deliver
 from eventcloud.wire.codec import Request
-from eventcloud.wire.messages.append import Append, AppendPart, UploadPart
+from eventcloud.wire.messages.append import Append, AppendAll, AppendPart, UploadPart
 
 _MEMORY_S = 8.0
 _SHORTEST_SPAN_S = 1.0
@@ -57,14 +58,19 @@ class Meter:
     def record(self, request: Request[Any], reply: Any) -> None:
         """Counts a request that the zone has served."""
         match request:
-            case Index(batch):
-                self._add("quads", "", len(batch), sum(len(hit.changes) for hit in reply))
+            case Prepare(rows=batch) | Index(batch) | Reveal(rows=batch) if batch:
+                hits = reply.hits if isinstance(request, Prepare) else ()
+                self._add("quads", "", len(batch), sum(len(hit.changes) for hit in hits))
                 if len(batch) <= _REMEMBERED_BYTES:
                     self.batches.append(batch)
             case Append() | AppendPart() | UploadPart():
                 self._add("source", request.source, len(request.data), 0)
-            case Deliver(_, deliveries):
-                for mailbox, sent in deliveries.items():
+            case AppendAll(appends):
+                for append in appends:
+                    self._add("source", append.source, len(append.data), 0)
+            case Deliver(deliveries):
+                for mailbox, runs in deliveries.items():
+                    sent = [each for _, run in runs for each in run]
                     self._add("mailbox", mailbox, sum(len(n.encoded) for n in sent), len(sent))
             case ScanZone():
                 self._add("reads", "", len(reply.quads), 0)

@@ -11,7 +11,6 @@ changed meanwhile, and the upper one thaws.
 
 import logging
 from functools import partial
-from typing import get_args
 
 import trio
 
@@ -24,7 +23,7 @@ from eventcloud.peers.zones.commands import Absorb, Freeze, StageRecords, Survey
 from eventcloud.peers.zones.leadership import LeaderService
 from eventcloud.waiting import nap
 from eventcloud.wire.messages.cloud import ZoneInfo
-from eventcloud.wire.messages.records import RecordKind
+from eventcloud.wire.messages.records import MERGED
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +77,7 @@ class MergeService(LeaderService):
         point, epoch = _sibling_box(zone).low, state.frozen_for_epoch
         assert epoch is not None
         pages = await self._stage(_sibling_box(zone), epoch)
-        absorb = Absorb(epoch, zone, pages, state.settings, state.pins, state.absorbed)
+        absorb = Absorb(epoch, zone, pages, state.settings, state.pins, state.absorbed, state.times)
         if await self.router.ask(point, absorb, keep_trying):
             log.info("zone %s was merged into its sibling", zone.id)
             while True:  # until the news of the merged zone has made this replica obsolete
@@ -92,7 +91,7 @@ class MergeService(LeaderService):
         Every replica cuts the same pages, so after a failover it does not matter who sent which.
         """
         page = 0
-        for kind in get_args(RecordKind):
+        for kind in MERGED:
             export: Export | None = Export(kind)
             while export:
                 found = await self.leadership.read_local(partial(records.export, request=export))

@@ -10,7 +10,10 @@ from contextlib import suppress
 from msgspec.structs import astuple
 
 from eventcloud.errors import InputError, UnavailableError
-from eventcloud.geometry.boxes import box_of
+from eventcloud.geometry.boxes import WHOLE_SPACE, box_of
+from eventcloud.peers.commits.commands import Settle
+from eventcloud.peers.commits.keys import CommitKey
+from eventcloud.peers.commits.snapshots import choose_snapshot
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.payloads import AtPoints, region
 from eventcloud.peers.overlay.router import Router
@@ -131,7 +134,8 @@ class Recovery:
     async def _repair(self) -> None:
         """Raises graphs' versions and sources' sequences above any that some zone has seen.
 
-        It also has the subscriptions installed again. It needs every zone to answer.
+        It also raises the logical clocks, and has the subscriptions installed again. It needs every
+        zone to answer.
         """
         highest = Counters({}, {})
         for found in await self._router.gather(lambda _: FindHighestCounters()):
@@ -146,4 +150,6 @@ class Recovery:
         for start in range(0, len(names), _NAMES_PER_COMMAND):
             payload = AtPoints[str].by_name(names[start : start + _NAMES_PER_COMMAND])
             await self._router.scatter(payload, request_for)
+        time = (await choose_snapshot(self._router, [WHOLE_SPACE])).time
+        await self._router.scatter(region(), lambda *_: Settle(CommitKey.end_of(time), []))
         await self._router.scatter(region(), lambda *_: Reinstall())

@@ -64,6 +64,6 @@ def record(tables: Tables, command: RecordDerived) -> None:
             source = state.subscription.options.publish_as
             error = error_notification(source, 0, tables.now_ms, command.error, final=True)
             ending = [OutgoingNotification(0, error, True)]
-            (state,) = deliveries.append(tables, source, [(state, ending)])
+            (state,) = deliveries.append(tables, [(state, [(source, ending)])])
             state = replace(state, published=state.last, failure=command.error)
         mailboxes.save(tables, state)

@@ -12,8 +12,8 @@ from operator import itemgetter
 from typing import Any, cast
 
 from eventcloud.peers.access.internal import is_internal_graph
-from eventcloud.peers.matching.commands import Fragments, Hit, Install, Posting, Uninstall
-from eventcloud.peers.storage.operations import command
+from eventcloud.peers.matching.commands import FindHits, Fragments, Hit, Install, Posting, Uninstall
+from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import dump, load
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, Change
@@ -21,6 +21,7 @@ from eventcloud.rdf.terms import Pattern, Term, Triple
 from eventcloud.wire.codec import encode
 
 _WORTH_COMPRESSING_BYTES = 600
+_INLINE_BYTES = 16 * 1024
 
 _KeyPicker = Callable[[Any], Any]
 """Picks out of a triple the terms that a pattern fixes. There is one for each set of positions."""
@@ -80,6 +81,13 @@ class _PatternTable:
         if not shapes:
             del self._by_graph[pattern[3]]
 
+    def may_match_in(self, graph: Term | None) -> bool:
+        return bool(self) if graph is None else None in self._by_graph or graph in self._by_graph
+
+    def all_in(self, graph: Term) -> list[PostingList]:
+        shapes = (self._by_graph.get(scope, {}).values() for scope in (None, graph))
+        return [each for some in shapes for by_key in some for each in by_key.values()]
+
     def matching(
         self, graph: Term, triples: list[Triple], named: bool = False
     ) -> list[PostingList]:
@@ -121,23 +129,42 @@ class FragmentIndex:
         for table, pattern in self._places(fragments):
             table.remove(pattern, fragments.subscription.id)
 
-    def hits(self, batch: Batch) -> list[Hit]:
-        """For each fragment that the batch hits, its posting list and the changes that hit it."""
+    @property
+    def is_empty(self) -> bool:
+        return not self._all
+
+    def sees_removals_from(self, graph: Term | None) -> bool:
+        return self._hit_by_removals.may_match_in(graph)
+
+    def hits(self, packed: bytes, *, by_place: bool = False, replace: bool = False) -> list[Hit]:
+        """As `hits_of`. Changes that are packed by place count as new events."""
+        changes = Batch(packed).changes(by_place=by_place) if self._all else []
+        return self.hits_of(changes, replace=replace)
+
+    def hits_of(self, changes: list[Change], *, replace: bool = False) -> list[Hit]:
+        """For each fragment that is hit, its posting list and the changes that hit it."""
         indexes: dict[PostingList, list[int]] = defaultdict(list)
-        for index, change in enumerate(batch.changes() if self._all else ()):
-            for posting_list in self.hit_by(change):
+        hit_by = self.hit_by_replace if replace else self.hit_by
+        for index, change in enumerate(changes):
+            for posting_list in hit_by(change):
                 indexes[posting_list].append(index)
-        return [Hit(posting_list.packed, changes) for posting_list, changes in indexes.items()]
+        return [Hit(posting_list.packed, some) for posting_list, some in indexes.items()]
 
     def hit_by(self, change: Change) -> list[PostingList]:
         # Every solution in a new event uses an anchor. One in an extension may have its anchor
         # in an earlier version, so there any fragment counts.
         if change.removed and is_internal_graph(change.graph):
             return self._hit_by_removals.matching(change.graph, change.removed, named=True)
-        if change.version == 1:
+        if change.version <= 1:
             return self._anchors.matching(change.graph, change.added)
         by_additions = self._all.matching(change.graph, change.added)
         return by_additions + self._hit_by_removals.matching(change.graph, change.removed)
+
+    def hit_by_replace(self, change: Change) -> list[PostingList]:
+        """What a replace hits beside the anchors that its body would hit as a new event."""
+        if change.replaces:  # it removed too much to list
+            return self._hit_by_removals.all_in(change.graph)
+        return self._hit_by_removals.matching(change.graph, change.added + change.removed)
 
     def _places(self, fragments: Fragments) -> Iterable[tuple[_PatternTable, Pattern]]:
         for pattern, is_anchor in fragments.patterns:
@@ -153,6 +180,11 @@ def index_of(tables: Tables) -> FragmentIndex:
     if FragmentIndex not in tables.caches:
         tables.caches[FragmentIndex] = FragmentIndex(installed(tables))
     return cast(FragmentIndex, tables.caches[FragmentIndex])
+
+
+@read(FindHits, inline=lambda request: len(request.batch) < _INLINE_BYTES)
+def find_hits(tables: Tables, request: FindHits) -> list[Hit]:
+    return index_of(tables).hits(request.batch, replace=request.replace)
 
 
 def installed(tables: Tables) -> list[Fragments]:

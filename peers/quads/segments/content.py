@@ -3,7 +3,8 @@
 Terms are sorted by their text, so codes are in the same order in every segment. Rows are sorted by
 predicate, subject, object and change. A *change* is what one version did to one graph: it has the
 graph and a *stamp*, which is twice the version, plus one for a removal. Changes are sorted too, so
-a quad's records lie side by side, from the earliest to the latest.
+a quad's records lie side by side, from the earliest to the latest. A change also has the key of
+the commit that made it, by which a snapshot leaves it out.
 """
 
 from bisect import bisect_left
@@ -32,7 +33,9 @@ class Content(NamedTuple):
     """The terms' facts and hashes by code, if they have been worked out."""
     graphs: Ints
     stamps: Ints
-    """These two are by change."""
+    times: Ints
+    commits: Ints
+    """These four are by change. The last two are the time and the id in its commit's key."""
     predicates: Ints
     subjects: Ints
     objects: Ints
@@ -40,20 +43,22 @@ class Content(NamedTuple):
     """These four are by row."""
 
     @classmethod
-    def of(cls, batch: Batch) -> "Content":
+    def of(cls, batch: Batch, dates: bytes) -> "Content":
+        """`dates` has three 64-bit numbers for each change: its version, and its commit's key."""
         s, p, o = (np.frombuffer(batch.triples, np.uint32).astype(np.int32) + 1).reshape(-1, 3).T
-        heads = np.array([batch.graphs, batch.numbers, batch.additions, batch.removals], np.int64)
-        graphs, stamps = (heads[0] + 1).repeat(2), (2 * heads[1]).repeat(2)
+        heads = np.array([batch.graphs, batch.additions, batch.removals], np.int64)
+        versions, times, commits = np.frombuffer(dates, "<i8").reshape(-1, 3).repeat(2, axis=0).T
+        graphs, stamps = (heads[0] + 1).repeat(2), 2 * versions
         stamps[1::2] += 1
-        changes = np.arange(len(graphs), dtype=np.int32).repeat(heads[2:].T.ravel())
-        return cls(batch.terms, None, graphs, stamps, p, s, o, changes)
+        changes = np.arange(len(graphs), dtype=np.int32).repeat(heads[1:].T.ravel())
+        return cls(batch.terms, None, graphs, stamps, times, commits, p, s, o, changes)
 
     @property
     def rows(self) -> int:
         return len(self.changes)
 
     def where(self, kept: Mask) -> "Content":
-        return Content(*self[:4], *(column[kept] for column in self[4:]))
+        return Content(*self[:6], *(column[kept] for column in self[6:]))
 
 
 def build(pieces: Sequence[Content]) -> Content:
@@ -66,9 +71,10 @@ def build(pieces: Sequence[Content]) -> Content:
         return np.concatenate([getattr(piece, field) + offset for piece, offset in parts])
 
     p, s, o, graphs = (joined(f, bases) for f in ("predicates", "subjects", "objects", "graphs"))
-    changes, stamps = joined("changes", firsts), joined("stamps", [0] * len(pieces))
+    changes = joined("changes", firsts)
     used_changes = np.bincount(changes, minlength=len(graphs)).nonzero()[0]
-    graphs, stamps = graphs[used_changes], stamps[used_changes]
+    graphs, unmoved = graphs[used_changes], [0] * len(pieces)
+    stamps, times, commits = (joined(f, unmoved)[used_changes] for f in Content._fields[3:6])
 
     is_used = np.zeros(bases[-1], np.bool_)
     for column in p, s, o, graphs:
@@ -85,15 +91,19 @@ def build(pieces: Sequence[Content]) -> Content:
     p, s, o, graphs = codes[p], codes[s], codes[o], codes[graphs]
 
     give_way()
-    order = np.lexsort((stamps, graphs))
+    order = np.lexsort((times, stamps, graphs))  # a restored change that was redone has two times
     is_first = starts_of_runs([graphs[order], stamps[order]])
     renumbered = np.zeros(firsts[-1], np.int32)
     renumbered[used_changes[order]] = is_first.cumsum() - 1
-    graphs, stamps, changes = graphs[order[is_first]], stamps[order[is_first]], renumbered[changes]
+    graphs, stamps, times, commits = (
+        each[order[is_first]] for each in (graphs, stamps, times, commits)
+    )
+    changes = renumbered[changes]
 
     rows = _sorted_rows([p, s, o, changes])
     known = _carried_over(len(terms), pieces, np.split(codes, bases[1:-1]))
-    return Content(terms, known, graphs, stamps, p[rows], s[rows], o[rows], changes[rows])
+    by_row = p[rows], s[rows], o[rows], changes[rows]
+    return Content(terms, known, graphs, stamps, times, commits, *by_row)
 
 
 def _order_of(terms: list[Term]) -> Ints:

@@ -3,6 +3,7 @@
     subjects, objects, changes   one column each, by row
     predicates                   each one's code and text, where its rows end, and statistics
     graphs                       each change's graph and stamp
+    keys                         the key of each change's commit
     hashes                       the terms' hashes in order, each with its code
     facts                        typed columns for the literals, which come first among the terms
     text-0, text-1, ...          the terms, `BLOCK_TERMS` to a part
@@ -32,7 +33,7 @@ Table: TypeAlias = dict[str, NDArray[Any]]
 Loader: TypeAlias = Callable[[str], Table]
 """Gives a part by its name. It may raise `WouldBlock`."""
 
-_FIXED_PARTS = "subjects", "objects", "changes", "graphs", "hashes", "facts", "predicates"
+_FIXED_PARTS = "subjects", "objects", "changes", "graphs", "keys", "hashes", "facts", "predicates"
 _ENCODINGS = {"O": "DELTA_BYTE_ARRAY", "f": "PLAIN", "i": "DELTA_BINARY_PACKED"}
 
 
@@ -47,6 +48,7 @@ def summary_of(content: Content) -> Summary:
         1 + bisect_left(terms, "_"),
         sum(map(len, terms)),
         not starts_of_runs([content.subjects, content.objects, content.predicates]).all(),
+        int(content.times.max()),
     )
 
 
@@ -69,6 +71,8 @@ class PartMaker:
                 return {name: getattr(content, name)}
             case "graphs":
                 return {"graph": content.graphs, "stamp": content.stamps}
+            case "keys":  # ids are random, so they are stored plain, which keeps their repeats
+                return {"time": content.times, "commit": content.commits.astype(np.uint64)}
             case "hashes":
                 hashes = content.known[1][1:] if content.known else hashes_of(content.terms)
                 order = hashes.argsort().astype(np.int32)

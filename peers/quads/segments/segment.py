@@ -10,7 +10,7 @@ from eventcloud.peers.quads.segments.cache import Cache, Worth
 from eventcloud.peers.quads.segments.content import Content
 from eventcloud.peers.quads.segments.parts import Loader, PartMaker, part_names, summary_of
 from eventcloud.peers.quads.segments.summary import Summary
-from eventcloud.peers.quads.segments.terms import QUICK_ITEMS, SegmentTerms
+from eventcloud.peers.quads.segments.terms import QUICK_ITEMS, SegmentTerms, ages
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.blocking import before_blocking
 from eventcloud.sparql.engine.columns.arrays import Floats, Ints
@@ -46,12 +46,17 @@ class _Predicates(NamedTuple):
 class Segment:
     """Any method may raise `WouldBlock`."""
 
-    def __init__(self, summary: Summary, load: Loader) -> None:
+    def __init__(self, summary: Summary, load: Loader, terms: SegmentTerms | None = None) -> None:
+        """A segment that shows part of another shares its `terms`."""
         self.summary = summary
         self.rows = summary.rows
         self.load = load
         self._cache = Cache()
-        self.terms = SegmentTerms(summary, load, self._cache)
+        self.terms = terms or SegmentTerms(summary, load, self._cache)
+        self.age = next(ages) if terms else self.terms.age
+        """Lower for a segment that was opened earlier. It breaks ties between equal records."""
+        self.last_excerpt: tuple[object, Segment] | None = None
+        """Kept by `excerpts`."""
 
     @classmethod
     def in_memory(cls, content: Content) -> "Segment":
@@ -106,6 +111,15 @@ class Segment:
     def stamps_by_change(self) -> Ints:
         return self._changes()[1]
 
+    @property
+    def keys(self) -> tuple[Ints, Ints]:
+        """By change: the times and the ids of their commits."""
+        return self._cache.get("keys", Worth.TEXT, self._read_keys)
+
+    def _read_keys(self) -> tuple[Ints, Ints]:
+        times, commits = self._read("keys")
+        return times, commits.view(np.int64)
+
     def _changes(self) -> tuple[Ints, ...]:
         return self._cache.get("graphs", Worth.COLUMN, self._read, "graphs")
 
@@ -149,4 +163,5 @@ class Segment:
         predicates = self.column(PREDICATE, slice(0, self.rows))
         hashes, by_hash = np.zeros(len(terms) + 1, np.int64), self.load("hashes")
         hashes[by_hash["code"]] = by_hash["hash"]
-        return Content(terms, (self.terms.facts(), hashes), graphs, stamps, predicates, *rows)
+        known = self.terms.facts(), hashes
+        return Content(terms, known, graphs, stamps, *self._read_keys(), predicates, *rows)

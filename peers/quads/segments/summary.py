@@ -16,6 +16,8 @@ class Summary(Struct, frozen=True, array_like=True):
     text_bytes: int
     has_repeats: bool
     """Whether any triple has several records."""
+    latest_time: int
+    """Of its commits."""
 
     @property
     def estimated_bytes(self) -> int:

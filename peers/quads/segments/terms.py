@@ -23,7 +23,7 @@ from eventcloud.sparql.typed import Kind
 QUICK_ITEMS = 20_000
 """Deriving something from more rows or terms than this is left to a thread."""
 _QUICK_BLOCKS, _FEW_TERMS = 8, 64
-_ages = count()
+ages = count()
 
 
 def before_reading(part: str, rows: int) -> None:
@@ -41,8 +41,8 @@ class _Texts(NamedTuple):
 class SegmentTerms(Dictionary):
     def __init__(self, summary: Summary, load: Loader, cache: Cache) -> None:
         self.size = summary.terms + 1
-        self.age = next(_ages)
-        """Lower for a segment that was opened earlier. It breaks ties between equal records."""
+        self.age = next(ages)
+        """Lower for a segment that was opened earlier."""
         self._summary = summary
         self._load = load
         self._cache = cache

@@ -43,7 +43,7 @@ def present(own: Selection, others: Sequence[Segment]) -> Mask | None:
         absent.append(segment.derived("superseded", _superseded, segment))
     for other in others:
         if other is not segment and len(_twins_within(own, other)[0].lasts):
-            key = "outranked", other.terms.age
+            key = "outranked", other.age
             absent.append(segment.derived(key, _outranked, segment, other))
     return _all_but(segment, [rows[_within(rows, own.span)] for rows in absent])
 
@@ -109,9 +109,9 @@ def all_runs(segment: Segment, width: int) -> Runs:
 
 def twins(segment: Segment, other: Segment, width: int) -> tuple[Runs, Runs]:
     """The runs that both segments have: those of the one and of the other, in step and in order."""
-    if segment.terms.age < other.terms.age:
+    if segment.age < other.age:
         return twins(other, segment, width)[::-1]
-    return segment.derived(("twins", other.terms.age, width), _twins, segment, other, width)
+    return segment.derived(("twins", other.age, width), _twins, segment, other, width)
 
 
 def _twins(segment: Segment, other: Segment, width: int) -> tuple[Runs, Runs]:
@@ -168,4 +168,4 @@ def _superseded(segment: Segment) -> Ints:
 def _outranked(segment: Segment, other: Segment) -> Ints:
     mine, theirs = twins(segment, other, QUADS)
     margin = other.stamps(theirs.lasts) - segment.stamps(mine.lasts)
-    return mine.lasts[margin >= (0 if other.terms.age < segment.terms.age else 1)]
+    return mine.lasts[margin >= (0 if other.age < segment.age else 1)]

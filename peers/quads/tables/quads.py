@@ -4,25 +4,23 @@ Every addition and removal carries its graph's version, and the highest version 
 quad is present. So changes may arrive twice, or in any order, and a write reads nothing.
 """
 
-from eventcloud.peers.matching.commands import Hit
-from eventcloud.peers.matching.tables import fragments
 from eventcloud.peers.quads.commands import Compact, Index
 from eventcloud.peers.quads.tables import floors
+from eventcloud.peers.quads.tables.recent import Payload, dates_of
 from eventcloud.peers.quads.tables.store import store_of
 from eventcloud.peers.quads.tables.views import open_views
 from eventcloud.peers.storage.disk_space import already_acknowledged
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.rdf.batch import Batch, pack
+from eventcloud.rdf.batch import Batch, numbers_of, pack
 from eventcloud.rdf.terms import Term
 
 
 @command(Index, inline=True, disk=already_acknowledged)
-def index(tables: Tables, command: Index) -> list[Hit]:
-    has_floors = floors.any_raised(tables)
-    store(tables, _above_floors(tables, command.batch) if has_floors else command.batch)
-    # Hits are reported for repeats too: a new leader that redoes a stream's tail needs them again.
-    return fragments.index_of(tables).hits(Batch(command.batch)) if tables.is_leader else []
+def index(tables: Tables, command: Index) -> None:
+    tables.state.note_commit_time(command.key.time)
+    packed = _above_floors(tables, command.batch) if floors.any_raised(tables) else command.batch
+    store(tables, Payload.of(packed), dates_of(numbers_of(packed), command.key))
 
 
 def _above_floors(tables: Tables, packed: bytes) -> bytes:
@@ -35,15 +33,16 @@ def _above_floors(tables: Tables, packed: bytes) -> bytes:
     return pack([each for each in batch.changes() if each.version > known.get(each.graph, -1)])
 
 
-def store(tables: Tables, packed: bytes) -> None:
+def store(tables: Tables, payload: Payload, dates: bytes) -> None:
     quads = store_of(tables)
-    quads.add(packed)
+    quads.add(payload, dates)
     tables.state.quads = quads.estimated_quads
 
 
 @command(Compact)
 def compact(tables: Tables, command: Compact) -> None:
     tables.refuse_if_pinned()
+    tables.state.compacted_time = max(tables.state.compacted_time, command.time)
     raise_floors(tables, command.floors)
 
 

@@ -4,27 +4,52 @@ Making one can take a tenth of a second. So a reader's turn with the file only d
 go together, and the first who needs the segment builds it.
 """
 
+import struct
 import threading
 from typing import NamedTuple
 
 from eventcloud.background import give_way
+from eventcloud.peers.commits.keys import CommitKey
 from eventcloud.peers.quads.segments.content import Content, build
 from eventcloud.peers.quads.segments.segment import Segment
-from eventcloud.peers.storage.sql import decompressed
-from eventcloud.rdf.batch import Batch
+from eventcloud.peers.storage.sql import compressed, decompressed, without_checksum
+from eventcloud.rdf.batch import Batch, counts_of
 from eventcloud.sparql.blocking import before_blocking
 
 _QUICK_ROWS = 8000
 
 
+class Payload(NamedTuple):
+    """A packed batch as the tables keep it."""
+
+    additions: int
+    removals: int
+    size_bytes: int
+    stored: bytes
+
+    @classmethod
+    def of(cls, packed: bytes) -> "Payload":
+        return cls(*counts_of(packed), len(packed), compressed(packed))
+
+
+def dates_of(versions: list[int], key: CommitKey) -> bytes:
+    """For changes that one commit made: see `Content.of`."""
+    return pack_dates([number for version in versions for number in (version, *key)])
+
+
+def pack_dates(numbers: list[int]) -> bytes:
+    return struct.pack(f"<{len(numbers)}q", *numbers)
+
+
 class RecentBatch(NamedTuple):
-    """A row of the table `recent`."""
+    """A row of the table `recent`. The numbers that the batch was packed with mean nothing."""
 
     number: int
     additions: int
     removals: int
     size_bytes: int
     stored: bytes
+    dates: bytes
 
     @property
     def rows(self) -> int:
@@ -32,7 +57,7 @@ class RecentBatch(NamedTuple):
 
     def content(self) -> Content:
         give_way()
-        return Content.of(Batch(decompressed(self.stored)))
+        return Content.of(Batch(decompressed(self.stored)), without_checksum(self.dates))
 
 
 class RecentSegment:

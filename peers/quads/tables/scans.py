@@ -5,21 +5,20 @@ from functools import partial
 
 from eventcloud.errors import InputError, QueryError
 from eventcloud.limits import DEFAULT_LIMITS, MIB
-from eventcloud.peers.access.graphs import prefixes_of, reaches
-from eventcloud.peers.quads.commands import CountZone, ScanZone, ZonePage
+from eventcloud.peers.access.graphs import reaches
+from eventcloud.peers.quads.commands import PRESENT, CountZone, ListZoneGraphs, ScanZone, ZonePage
 from eventcloud.peers.quads.segments import histories
 from eventcloud.peers.quads.segments.selection import scan_of
 from eventcloud.peers.quads.segments.snapshot import Snapshot
 from eventcloud.peers.quads.tables import floors
 from eventcloud.peers.quads.tables.store import store_of
-from eventcloud.peers.quads.tables.views import QuadView
+from eventcloud.peers.quads.tables.views import QuadView, check_kept
 from eventcloud.peers.storage.operations import Later, read
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import ANY_QUAD, Term
 from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.engine.streams import run_here
 from eventcloud.sparql.pushdown import compile_condition
-from eventcloud.wire.messages.reading import ListGraphs
 
 _PAGE_BYTES = 4 * MIB
 _LEAST_EXAMINED = 5000
@@ -35,8 +34,20 @@ def _is_short_scan(request: ScanZone) -> bool:
 def scan(tables: Tables, request: ScanZone) -> Later[ZonePage]:
     _check_version(tables, request)
     if request.with_versions and (graph := request.patterns[0][3]) is not None:
-        _check_kept(tables, graph, request.with_versions.since)
-    return Later(partial(page_of, QuadView(tables), request))
+        _check_floor(tables, graph, request.with_versions.since)
+    if request.after_time is not None and request.with_versions:
+        check_kept(tables, request.after_time)
+    by_version = request.versions or (request.with_versions and request.after_time is None)
+    if by_version and request.with_versions != PRESENT:
+        return Later(partial(page_of, QuadView(tables), request))
+    return Later(partial(page_of, _view(tables, request, request.after_time), request))
+
+
+def _view(tables: Tables, request: ScanZone | CountZone, after_time: int | None = None) -> QuadView:
+    if request.through is None or request.version is not None:
+        return QuadView(tables)
+    check_kept(tables, request.through.time)
+    return QuadView(tables, request.through, after_time)
 
 
 def page_of(view: QuadView, request: ScanZone) -> ZonePage:
@@ -55,28 +66,29 @@ def page_of(view: QuadView, request: ScanZone) -> ZonePage:
         is_full = len(lines) == limit or (lines and len(quad[2]) > room_bytes)
         if last and (is_full or examined == most_examined):
             return ZonePage("\n".join(lines), histories.key_of(last))
-        if (suffix := suffix_of(stamps)) is not None and passes(quad):
+        if (suffix := suffix_of(quad[3], stamps)) is not None and passes(quad):
             lines.append("\n".join(quad) + suffix)
             room_bytes -= len(lines[-1])
         last = quad
     return ZonePage("\n".join(lines), None)
 
 
-def _suffixes(request: ScanZone) -> Callable[[list[int]], str | None]:
-    """A function from a quad's stamps to what follows it in the page, or None to leave it out."""
+def _suffixes(request: ScanZone) -> Callable[[Term, list[int]], str | None]:
+    """Gives what follows a quad in the page, by its graph and stamps, or None to leave it out."""
     version, with_versions = request.version, request.with_versions
-    if version is not None:
+    if version is not None or request.versions:
+        versions = request.versions or {}
         since, removed = (with_versions.since, with_versions.removed) if with_versions else (-1, 0)
 
-        def at_version(stamps: list[int]) -> str | None:
-            stamp = histories.state_at(stamps, version)
+        def at_version(graph: Term, stamps: list[int]) -> str | None:
+            stamp = histories.state_at(stamps, versions[graph] if version is None else version)
             return "" if stamp is not None and stamp & 1 == removed and stamp >> 1 > since else None
 
         return at_version
     if with_versions is None:
-        return lambda stamps: "" if stamps and not stamps[-1] & 1 else None
+        return lambda _, stamps: "" if stamps and not stamps[-1] & 1 else None
 
-    def marks(stamps: list[int]) -> str | None:
+    def marks(_: Term, stamps: list[int]) -> str | None:
         needed = histories.since(stamps, with_versions.since)
         return "".join([f" {'+-'[stamp & 1]}{stamp >> 1}" for stamp in needed]) or None
 
@@ -90,10 +102,10 @@ def _check_version(tables: Tables, request: ScanZone | CountZone) -> None:
     if graph is None:
         raise InputError("reading at a version needs a graph")
     if request.version and reaches(request.graph_prefixes, graph):
-        _check_kept(tables, graph, request.version)
+        _check_floor(tables, graph, request.version)
 
 
-def _check_kept(tables: Tables, graph: Term, version: int) -> None:
+def _check_floor(tables: Tables, graph: Term, version: int) -> None:
     if floors.of(tables, [graph]).get(graph, version) > version:
         raise QueryError(f"version {version} of {graph or 'the default graph'} is no longer kept")
 
@@ -101,7 +113,7 @@ def _check_kept(tables: Tables, graph: Term, version: int) -> None:
 @read(CountZone)
 def count(tables: Tables, request: CountZone) -> Later[list[int]]:
     _check_version(tables, request)
-    return Later(partial(_counts, QuadView(tables), request))
+    return Later(partial(_counts, _view(tables, request), request))
 
 
 def _counts(view: QuadView, request: CountZone) -> list[int]:
@@ -129,7 +141,8 @@ def count_all(tables: Tables) -> Later[int]:
     return Later(work)
 
 
-@read(ListGraphs)
-def graph_names(tables: Tables, request: ListGraphs) -> Later[list[Term]]:
-    view, prefixes = QuadView(tables), prefixes_of(request.grant)
+@read(ListZoneGraphs)
+def graph_names(tables: Tables, request: ListZoneGraphs) -> Later[list[Term]]:
+    check_kept(tables, request.through.time)
+    view, prefixes = QuadView(tables, request.through), request.graph_prefixes
     return Later(lambda: run_here(Snapshot(view.segments(), prefixes).graph_names()))

@@ -9,19 +9,30 @@ import numpy as np
 from eventcloud.geometry.boxes import Cut
 from eventcloud.geometry.points import GRAPH, coordinate, name_point
 from eventcloud.limits import MIB
+from eventcloud.peers.commits.keys import BEGINNING, CommitKey
 from eventcloud.peers.quads.segments.content import HIGHEST_VERSION, Content
+from eventcloud.peers.quads.segments.excerpts import keys_of
 from eventcloud.peers.quads.segments.histories import key_of
 from eventcloud.peers.quads.tables import floors, headers, quads, upkeep
+from eventcloud.peers.quads.tables.recent import Payload, dates_of, pack_dates
 from eventcloud.peers.quads.tables.views import QuadView, open_views
 from eventcloud.peers.storage import schema
 from eventcloud.peers.storage.commands import Export, ZoneRecords
 from eventcloud.peers.storage.packing import Packing
-from eventcloud.peers.storage.schema import PAGE_ROWS, Records, Rows, TableSpec, insert_rows
+from eventcloud.peers.storage.schema import (
+    PAGE_ROWS,
+    Records,
+    Rows,
+    TableSpec,
+    insert_rows,
+    page_of,
+)
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.rdf.batch import Batch, Change, pack
+from eventcloud.rdf.batch import Batch, Change, numbers_of, pack
 from eventcloud.rdf.pacing import at_once
 from eventcloud.rdf.terms import ANY_QUAD, Term
 from eventcloud.sparql.engine.columns.arrays import Mask
+from eventcloud.wire.codec import encode
 
 _PAGE_BYTES = 4 * MIB
 _BY_LAYOUT = "it is exported and compared as quads, whatever their layout"
@@ -33,17 +44,32 @@ def _quad_records(view: QuadView, after: Sequence[Any]) -> Records:
 
 
 def _export_quads(tables: Tables, request: Export) -> ZoneRecords:
+    """For a backup: a snapshot's records, without their commits' keys."""
+    view = QuadView(tables, None if request.time is None else CommitKey.end_of(request.time))
+    changes, key = _page_of_changes(view, request)
+    return ZoneRecords(pack(changes), key)
+
+
+def _export_dated_quads(tables: Tables, request: Export) -> ZoneRecords:
+    """For a merge, which snapshots outlast: all records, and then each change's key."""
+    view = QuadView(tables)
+    changes, key = _page_of_changes(view, request)
+    keys = keys_of(view.segments(), [(change.graph, change.version) for change in changes])
+    return ZoneRecords(encode([[pack(changes), keys]]), key)
+
+
+def _page_of_changes(view: QuadView, request: Export) -> tuple[list[Change], list[Term] | None]:
     """Every replica cuts the same pages, as a merge needs."""
     changes: dict[tuple[Term, int], Change] = {}
     rows, room_bytes = 0, _PAGE_BYTES
-    for key, ((s, p, o, graph), stamps) in _quad_records(QuadView(tables), request.key or ()):
+    for key, ((s, p, o, graph), stamps) in _quad_records(view, request.key or ()):
         for stamp in stamps:
             change = changes.setdefault((graph, stamp >> 1), Change(graph, stamp >> 1, [], []))
             (change.removed if stamp & 1 else change.added).append((s, p, o))
         rows, room_bytes = rows + len(stamps), room_bytes - sum(map(len, key))
         if rows >= PAGE_ROWS or room_bytes <= 0:
-            return ZoneRecords(pack(list(changes.values())), list(key))
-    return ZoneRecords(pack(list(changes.values())), None)
+            return list(changes.values()), list(key)
+    return list(changes.values()), None
 
 
 def _load_quads(tables: Tables, packed: bytes) -> None:
@@ -51,7 +77,21 @@ def _load_quads(tables: Tables, packed: bytes) -> None:
     at_once(batch.checking())
     if max(batch.numbers, default=0) > HIGHEST_VERSION:
         raise ValueError("a version is too high")
-    quads.store(tables, packed)
+    quads.store(tables, Payload.of(packed), dates_of(batch.numbers.tolist(), BEGINNING))
+
+
+def _load_dated_quads(tables: Tables, rows: Rows) -> None:
+    for packed, keys in rows:
+        dated = zip(numbers_of(packed), keys, strict=True)
+        dates = pack_dates([number for version, key in dated for number in (version, *key)])
+        quads.store(tables, Payload.of(packed), dates)
+
+
+def _export_headers(tables: Tables, request: Export) -> ZoneRecords:
+    rows, key = page_of(headers.PACKING.records(tables, request.key or ()))
+    if request.time is not None:
+        rows = [[*row[:-1], BEGINNING.time] for row in rows if row[-1] <= request.time]
+    return ZoneRecords(encode(rows), key)
 
 
 def _load_floors(tables: Tables, rows: Rows) -> None:
@@ -108,10 +148,20 @@ CHANGES = TableSpec(
     load=_load_quads,
     compared=False,
 )
+DATED_QUADS = TableSpec(
+    "dated_quads",
+    "",
+    key="p, s, o, g",
+    placement=schema.Custom(lambda *_: None),
+    export=_export_dated_quads,
+    load=_load_dated_quads,
+    compared=False,
+)
 RECENT = TableSpec(
     "recent",
     """CREATE TABLE recent (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, additions INT, removals INT, size INT, batch BLOB
+        id INTEGER PRIMARY KEY AUTOINCREMENT, additions INT, removals INT, size INT, batch BLOB,
+        dates BLOB
     );""",
     key="id",
     placement=schema.ByQuad(),
@@ -156,6 +206,7 @@ HEADERS = TableSpec(
         -- A graph's last row is its counter, and stays when pruned, with 0 as its sequence.
         CREATE TABLE headers (
             graph TEXT, version INT, source TEXT, sequence INT, time_ms INT,
+            commit_time INT DEFAULT 0,
             PRIMARY KEY (graph, version)
         ) WITHOUT ROWID;
         CREATE INDEX extensions ON headers (graph, source, sequence)
@@ -165,6 +216,7 @@ HEADERS = TableSpec(
     key="graph, version",
     placement=schema.ByName("graph"),
     records=headers.PACKING.records,
+    export=_export_headers,
     load=_load_headers,
     upkeep=headers.PACKING.upkeep,
 )

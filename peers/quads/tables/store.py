@@ -23,18 +23,16 @@ from eventcloud.peers.quads.segments.parts import (
 from eventcloud.peers.quads.segments.segment import Segment
 from eventcloud.peers.quads.segments.summary import Summary
 from eventcloud.peers.quads.segments.terms import before_reading
-from eventcloud.peers.quads.tables.recent import RecentBatch, RecentSegment
+from eventcloud.peers.quads.tables.recent import Payload, RecentBatch, RecentSegment
 from eventcloud.peers.storage.sharing import SharedFile
 from eventcloud.peers.storage.sql import (
     Database,
-    compressed,
     dump,
     load,
     with_checksum,
     without_checksum,
 )
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.rdf.batch import counts_of
 
 _KEPT_FOR_READERS_ROWS = 50_000_000
 """About 300 MB, compressed."""
@@ -150,11 +148,10 @@ class QuadStore:
         summaries = (segment.summary for segment in self.stored.values())
         return max(0, self._recent_quads + sum(s.rows - 2 * s.removals for s in summaries))
 
-    def add(self, packed: bytes) -> None:
-        additions, removals = counts_of(packed)
-        if additions or removals:
-            row = additions, removals, len(packed), compressed(packed)
-            cursor = self._db.execute("INSERT INTO recent VALUES (NULL, ?, ?, ?, ?)", row)
+    def add(self, payload: Payload, dates: bytes) -> None:
+        if payload.additions or payload.removals:
+            row = *payload, with_checksum(dates)
+            cursor = self._db.execute("INSERT INTO recent VALUES (NULL, ?, ?, ?, ?, ?)", row)
             self._note(RecentBatch(cast(int, cursor.lastrowid), *row))
             self.tally = Tally()
 

@@ -10,14 +10,22 @@ from eventcloud.peers.storage.operations import read
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.terms import Term
+from eventcloud.wire.messages.fields import TRANSACTION
 from eventcloud.wire.messages.reading import VERSIONS_PER_PAGE, FindVersion, ListVersions
+
+
+def _is_unfinished(table: str) -> str:
+    """An SQL condition: the row `this` is of a transaction that goes on in the next version."""
+    return f"""(source GLOB '{TRANSACTION}*' AND EXISTS (SELECT 1 FROM {table}
+        WHERE (graph, version, source) = (this.graph, this.version + 1, this.source)))"""
 
 
 @read(ListVersions)
 def page(tables: Tables, request: ListVersions) -> list[tuple[int, int, str]]:
+    table = table_of(tables, request.graph)
     sql = f"""
-        SELECT version, time_ms, source FROM {table_of(tables, request.graph)}
-        WHERE graph = ? AND version > ? ORDER BY version LIMIT ?
+        SELECT version, time_ms, source FROM {table} AS this
+        WHERE graph = ? AND version > ? AND NOT {_is_unfinished(table)} ORDER BY version LIMIT ?
     """
     return tables.db.execute(sql, (request.graph, request.after, VERSIONS_PER_PAGE)).fetchall()
 
@@ -25,7 +33,8 @@ def page(tables: Tables, request: ListVersions) -> list[tuple[int, int, str]]:
 @read(FindVersion)
 def find(tables: Tables, request: FindVersion) -> int:
     db, graph, version = tables.db, request.graph, request.version
-    rows = f"FROM {table_of(tables, graph)} WHERE graph = ?"
+    table = table_of(tables, graph)
+    rows, is_whole = f"FROM {table} AS this WHERE graph = ?", f"NOT {_is_unfinished(table)}"
     first = db.scalar(f"SELECT min(version) {rows} AND version > 0", graph)
     if first is None:
         return find_in_unwritten(request)
@@ -33,7 +42,15 @@ def find(tables: Tables, request: FindVersion) -> int:
     if version is None:
         # Sources' clocks may disagree with the versions' order. Nothing later may be included.
         later = f"SELECT min(version) {rows} AND version > 0 AND time_ms > ?"
-        version = (db.scalar(later, graph, request.at_ms) or last + 1) - 1
+        end = db.scalar(later, graph, request.at_ms) or last + 1
+        whole = f"SELECT version {rows} AND version < ? AND {is_whole} ORDER BY 1 DESC LIMIT 1"
+        version = db.scalar(whole, graph, end) or 0
+    elif db.scalar(f"SELECT 1 {rows} AND version = ? AND NOT {is_whole}", graph, version):
+        whole = f"SELECT min(version) {rows} AND version > ? AND {is_whole}"
+        raise InputError(
+            f"version {version} of {_name(graph)} is a part of a larger write, which made version "
+            f"{db.scalar(whole, graph, version)}"
+        )
     if version > last:
         raise InputError(f"{_name(graph)} has no version {version}: its last is {last}")
     if first > max(version, 1):

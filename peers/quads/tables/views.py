@@ -7,7 +7,11 @@ only the floors need care: before one is raised, each view notes what it was.
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from eventcloud.errors import SnapshotGoneError
+from eventcloud.peers.commits.keys import CommitKey
+from eventcloud.peers.quads.segments.excerpts import excerpts
 from eventcloud.peers.quads.segments.histories import History, histories
+from eventcloud.peers.quads.segments.segment import Segment
 from eventcloud.peers.quads.tables import floors
 from eventcloud.peers.quads.tables.store import Reading, store_of
 from eventcloud.peers.storage.tables import Tables
@@ -18,11 +22,18 @@ from eventcloud.wire.messages.cloud import RedirectError
 class QuadView(Reading):
     """It is made in a turn, and can then be read on any thread."""
 
-    def __init__(self, tables: Tables) -> None:
+    def __init__(
+        self, tables: Tables, through: CommitKey | None = None, after_time: int | None = None
+    ) -> None:
+        """It shows only the records of the commits within those bounds."""
         super().__init__(tables.file, *store_of(tables).contents())
+        self._bounds = through, after_time
         self._tables = tables
         self._floors: dict[Term, int] = {}
         self._was_split = False
+
+    def segments(self) -> list[Segment]:
+        return excerpts(super().segments(), *self._bounds)
 
     def floor_of(self, graph: Term) -> int:
         """Raises `RedirectError` if the zone has been split, and so may have dropped it."""
@@ -44,6 +55,15 @@ class QuadView(Reading):
 
     def note_split(self) -> None:
         self._was_split = True
+
+
+def check_kept(tables: Tables, time: int) -> None:
+    """Refuses to read a snapshot that compaction may have spoilt."""
+    if time < tables.state.compacted_time:
+        raise SnapshotGoneError(
+            "the read paused for longer than the history_s setting, and its snapshot is no longer "
+            "kept"
+        )
 
 
 def open_views(tables: Tables) -> list[QuadView]:

@@ -9,6 +9,7 @@ import heapq
 from itertools import chain, islice
 from typing import NamedTuple
 
+from eventcloud.peers.commits.tables import pending
 from eventcloud.peers.quads.tables.headers import EXPIRED, PACKING, table_of
 from eventcloud.peers.retention.commands import ExpiredVersions, MarkExpired, Prune
 from eventcloud.peers.storage.operations import command, read
@@ -73,11 +74,12 @@ def mark(tables: Tables, command: MarkExpired) -> None:
     db = tables.db
     later = f"SELECT 1 FROM headers WHERE graph = ? AND version > ? AND {_IS_WRITE} LIMIT 1"
     PACKING.loosen(tables, list(command.versions))
+    in_use = pending.marked_graphs(tables)  # whose next version is spoken for
     for graph, version in command.versions.items():
-        if not db.scalar(later, graph, version):
+        if graph not in in_use and not db.scalar(later, graph, version):
             db.execute(
-                "INSERT INTO headers SELECT ?1, max(version) + 1, ?2, 0, ?3 FROM headers "
-                "WHERE graph = ?1",
+                "INSERT INTO headers SELECT ?1, max(version) + 1, ?2, 0, ?3, max(commit_time) "
+                "FROM headers WHERE graph = ?1",
                 (graph, EXPIRED, tables.now_ms),
             )
 
@@ -113,4 +115,4 @@ def prune(tables: Tables, command: Prune) -> None:
         tables.db.execute("DELETE FROM headers WHERE graph = ? AND version < ?", span)
         tables.db.execute("UPDATE headers SET sequence = 0 WHERE graph = ? AND version = ?", span)
     for graph, author in command.authors.items():
-        tables.db.execute("REPLACE INTO headers VALUES (?, 0, ?, 0, ?)", (graph, *author))
+        tables.db.execute("REPLACE INTO headers VALUES (?, 0, ?, 0, ?, 0)", (graph, *author))

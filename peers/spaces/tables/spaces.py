@@ -11,7 +11,7 @@ from itertools import islice
 from eventcloud.peers.access import ownership
 from eventcloud.peers.access.graphs import prefixes_of, reaches
 from eventcloud.peers.quads.tables import headers
-from eventcloud.peers.spaces.commands import ClaimTriple, DropClaims, FindAssignedVersions
+from eventcloud.peers.spaces.commands import ClaimTriple, DropClaims
 from eventcloud.peers.spaces.effects import ClaimsDropped, TripleClaimed
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import dump, load
@@ -129,14 +129,6 @@ def drop_claims(tables: Tables, command: DropClaims) -> None:
 
 
 # The space's graph header, which lies at the same name
-
-
-@read(FindAssignedVersions)
-def assigned_versions(tables: Tables, request: FindAssignedVersions) -> list[int]:
-    return [
-        headers.versions_by(tables, space, source, sequence, sequence).get(sequence, 0)
-        for space, source, sequence in request.publications
-    ]
 
 
 def writer_of(tables: Tables, space: Term, version: int) -> str | None:

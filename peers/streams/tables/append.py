@@ -1,7 +1,7 @@
 """Applies `Append`: decides whether a batch is new, numbers it, and adds it to the history.
 
 Each kind of append has its own way to recognise a repeat (see `wire.messages.append`), and a
-function here. They all end in `_add_to_stream`, the only place where a stream grows. What a repeat
+function here. They all end in `add_batch`, the only place where a stream grows. What a repeat
 is known by is kept in the batch's own row of the history, so it moves, is backed up and expires
 with it.
 """
@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from eventcloud.errors import InputError, UnavailableError
+from eventcloud.errors import Error, InputError, StorageError, UnavailableError
 from eventcloud.peers.access import ownership
 from eventcloud.peers.derived.tables import derivations
 from eventcloud.peers.spaces.tables import transactions
@@ -18,8 +18,11 @@ from eventcloud.peers.storage.disk_space import IncomingBatch
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import compressed
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.streams.batches import Span
+from eventcloud.peers.streams.commands import LogAppends
 from eventcloud.peers.streams.effects import BatchLogged
 from eventcloud.peers.streams.tables import parts, streams
+from eventcloud.peers.streams.tables.streams import HistoryRow
 from eventcloud.rdf.pacing import at_once
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.append import (
@@ -31,7 +34,6 @@ from eventcloud.wire.messages.append import (
     Sequenced,
     Transactional,
 )
-from eventcloud.wire.messages.parts import PART_BYTES
 from eventcloud.wire.messages.publishing import SourceState
 
 _PUBLISHERS = {Keyed: "post", Transactional: "post", Forwarded: "bridge", Derived: "derive"}
@@ -67,6 +69,20 @@ def append(tables: Tables, command: Append) -> Appended:
             return _derived(tables, command, leading, kind)
         case Transactional():
             return _transactional(tables, command, leading, kind)
+
+
+@command(LogAppends, inline=True)
+def log_appends(tables: Tables, command: LogAppends) -> list[Appended | Error]:
+    """The leader has admitted each to the disks by itself."""
+    results: list[Appended | Error] = []
+    for each in command.appends:
+        try:
+            results.append(append(tables, each))
+        except StorageError:
+            raise
+        except Error as refusal:
+            results.append(refusal)
+    return results
 
 
 def _sequenced(tables: Tables, command: Append, leading: list[bytes], kind: Sequenced) -> Appended:
@@ -114,6 +130,7 @@ def _derived(tables: Tables, command: Append, leading: list[bytes], kind: Derive
     appended = _add_to_stream(
         tables, command, leading, state, lineages=streams.pack_lineages(kind.lineages)
     )
+    tables.state.note_commit_time(kind.after_time)
     return replace(appended, offset=kind.through)
 
 
@@ -138,18 +155,28 @@ def _add_to_stream(
         raise InputError(f"parts of publication {first} are missing")
     if command.grant and command.grant.graph_prefixes:  # only now can no part change any more
         ownership.check_batch(b"".join([*leading, command.data]), command.grant)
-    assert first <= last
     if publisher := _PUBLISHERS.get(type(command.kind)):
         state = streams.take_over(tables, state, publisher)
+    row = add_batch(tables, command, state, **columns)
+    if tables.is_leader:
+        batch = streams.batch_of(row, b"".join([*leading, command.data]))
+        tables.report(BatchLogged(Span(state.name, first, last, len(batch.packed), batch)))
+    return Appended(last, is_new=True)
+
+
+def add_batch(tables: Tables, command: Append, state: SourceState, **columns: Any) -> HistoryRow:
+    """The only place where a stream grows. The batch must have passed every check."""
+    first, last = state.sequence + 1, state.sequence + command.count
+    assert first <= last
+    if not isinstance(command.kind, Sequenced):
         parts.move_upload(tables, command, last)
     time_ms, bookmark, seal = max(state.time_ms, tables.now_ms), command.bookmark, command.seal
-    row = state.name, last, len(leading), first, time_ms, bookmark, compressed(command.data)
-    streams.insert(tables, (*row, seal), **columns)
+    data = compressed(command.data)
+    row = state.name, last, command.leading_parts, first, time_ms, bookmark, data, seal
+    streams.insert(tables, row, **columns)
     state = replace(state, sequence=last, time_ms=time_ms, bookmark=bookmark)
     streams.save(tables, replace(state, seal=seal) if seal else state)
-    size_bytes = len(leading) * PART_BYTES + len(command.data)
-    tables.report(BatchLogged(state.name, first, last, size_bytes))
-    return Appended(last, is_new=True)
+    return HistoryRow(*row, **columns)
 
 
 def _known_pieces(tables: Tables, source: str, batch: Forwarded) -> list[tuple[int, int]]:

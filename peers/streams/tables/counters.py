@@ -37,7 +37,7 @@ def advance_counters(tables: Tables, command: AdvanceCounters) -> None:
     for graph, version in command.counters.versions.items():
         if version > (db.scalar("SELECT max(version) FROM headers WHERE graph = ?", graph) or 0):
             db.execute(
-                "INSERT INTO headers VALUES (?, ?, '', 0, ?)", (graph, version, tables.now_ms)
+                "INSERT INTO headers VALUES (?, ?, '', 0, ?, 0)", (graph, version, tables.now_ms)
             )
     for source, sequence in command.counters.sequences.items():
         state = streams.state_of(tables, source) or SourceState(source)

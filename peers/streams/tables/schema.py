@@ -7,7 +7,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from eventcloud.peers.storage.schema import ByName, Records, Rows, TableSpec, insert_rows, rows_of
+from eventcloud.peers.storage.commands import Export, ZoneRecords
+from eventcloud.peers.storage.schema import (
+    ByName,
+    Records,
+    Rows,
+    TableSpec,
+    insert_rows,
+    page_of,
+    records_of,
+    rows_of,
+)
 from eventcloud.peers.storage.sql import (
     compressed,
     decompressed,
@@ -16,7 +26,8 @@ from eventcloud.peers.storage.sql import (
     without_checksum,
 )
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.streams.tables import streams
+from eventcloud.peers.streams.tables import decisions, streams
+from eventcloud.wire.codec import encode
 from eventcloud.wire.messages.publishing import SourceState
 
 _HISTORY_DATA, _UPLOAD_DATA = streams.HistoryRow._fields.index("data"), 4
@@ -60,6 +71,14 @@ def _load_history(tables: Tables, rows: Rows) -> None:
             streams.save(tables, replace(state, bookmark=end.bookmark))
 
 
+def _export_history(tables: Tables, request: Export) -> ZoneRecords:
+    rows, key = page_of(records_of(tables, HISTORY, request.key or ()))
+    if (time := request.time) is not None:
+        lasts = {name: decisions.last_at(tables, name, time) for name in {row[0] for row in rows}}
+        rows = [row for row in rows if row[1] <= lasts[row[0]]]
+    return ZoneRecords(encode(rows), key)
+
+
 SOURCES = TableSpec(
     "sources",
     "CREATE TABLE sources (name TEXT PRIMARY KEY, time_ms INT, state BLOB) WITHOUT ROWID;",
@@ -85,6 +104,7 @@ HISTORY = TableSpec(
     placement=ByName("source"),
     checksummed="data",
     records=_decompressed("history", "source, last, part", _HISTORY_DATA),
+    export=_export_history,
     load=_load_history,
 )
 UPLOADS = TableSpec(
@@ -104,5 +124,14 @@ BRIDGE_DIGESTS = TableSpec(
         source TEXT, holder TEXT, digest INT, PRIMARY KEY (source, holder, digest)
     ) WITHOUT ROWID;""",
     key="source, holder, digest",
+    placement=ByName("source"),
+)
+DECISIONS = TableSpec(
+    "decisions",
+    """CREATE TABLE decisions (
+        source TEXT, first INT, last INT, time INT, commit_id INT, is_done INT,
+        PRIMARY KEY (source, last)
+    ) WITHOUT ROWID;""",
+    key="source, last",
     placement=ByName("source"),
 )

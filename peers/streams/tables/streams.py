@@ -11,22 +11,24 @@ from functools import cache
 from itertools import groupby, repeat
 from typing import Any, NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from eventcloud.errors import AccessError, TakenOverError
 from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
-from eventcloud.peers.storage.disk_space import Needs, Purpose, Stored
+from eventcloud.peers.storage.disk_space import Needs, Purpose
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import (
+    CHECKSUM_BYTES,
+    SIZE_BYTES,
     decompressed,
     dump,
     load,
     values_clause,
 )
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.streams.commands import RecordProgress, RewindSources, SourceStates
+from eventcloud.peers.streams.batches import LoggedBatch, Span
+from eventcloud.peers.streams.commands import RewindSources, SourceStates
 from eventcloud.peers.streams.effects import SourceOpened
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.append import Forwarded
@@ -127,12 +129,14 @@ def rewind(tables: Tables, _: RewindSources) -> None:
         save(tables, replace(state, time_ms=tables.now_ms))
 
 
-@command(RecordProgress, inline=True, disk=lambda c: Stored(c.progress))
-def record_progress(tables: Tables, command: RecordProgress) -> None:
-    for source, progress in command.progress.items():
-        state = state_of(tables, source)
-        if state and progress > state.progress:
-            save(tables, replace(state, progress=progress))
+def record_progress(tables: Tables, progress: dict[str, int]) -> None:
+    rows: list[object] = []
+    sql = "SELECT state FROM sources WHERE name IN ({values})"
+    for (record,) in tables.db.select_many(sql, 1, list(progress)):
+        state = load(record, SourceState)
+        if progress[state.name] > state.progress:
+            rows += state.name, state.time_ms, dump(replace(state, progress=progress[state.name]))
+    tables.db.change_many("REPLACE INTO sources {values}", 3, rows)
 
 
 # The history
@@ -185,20 +189,6 @@ def pack_lineages(lineages: list[Lineage]) -> bytes:
     return encode([(lineage, len(list(run))) for lineage, run in groupby(lineages)])
 
 
-class LoggedBatch(Struct, frozen=True):
-    """A whole batch, read from the history."""
-
-    first: int
-    last: int
-    time_ms: int
-    packed: bytes
-    seal: bytes
-    origins: list[Origin]
-    """One for each publication if the batch was forwarded, and otherwise none."""
-    lineages: list[Lineage]
-    """One for each publication if the batch was derived, and otherwise none."""
-
-
 def batches(
     tables: Tables, source: str, after: int, through: int, max_bytes: int, since_ms: int = 0
 ) -> list[LoggedBatch]:
@@ -211,12 +201,33 @@ def batches(
         for row in map(HistoryRow._make, rows):
             parts = {row.last: [*parts.get(row.last, ()), decompressed(row.data)]}
             if row.first is not None:
-                packed = b"".join(parts[row.last])
-                extras = row.seal, _origins_in(row), _lineages_in(row)
-                found.append(LoggedBatch(row.first, row.last, row.time_ms, packed, *extras))
+                found.append(batch_of(row, packed := b"".join(parts[row.last])))
                 if (max_bytes := max_bytes - len(packed)) <= 0:
                     break
     return found
+
+
+def batch_of(row: HistoryRow, packed: bytes) -> LoggedBatch:
+    assert row.first is not None
+    extras = row.seal, _origins_in(row), _lineages_in(row)
+    return LoggedBatch(row.source, row.first, row.last, row.time_ms, packed, *extras)
+
+
+def batches_in(tables: Tables, span: Span) -> list[LoggedBatch]:
+    return batches(tables, span.source, span.first - 1, span.last, 1 << 62)
+
+
+def spans_after(tables: Tables, state: SourceState) -> list[Span]:
+    """The batches that follow its progress. After a forced recovery, the last may be lost."""
+    sql = f"""SELECT last, part, substr(data, {CHECKSUM_BYTES + 1}, {SIZE_BYTES}) FROM history
+        WHERE source = ? AND last > ? AND last <= ? AND first IS NOT NULL ORDER BY last"""
+    rows = tables.db.execute(sql, (state.name, state.progress, state.sequence))
+    sizes = {last: parts * MIB + int.from_bytes(size) for last, parts, size in rows}
+    sizes.setdefault(state.sequence, 0)
+    firsts = (last + 1 for last in (state.progress, *sizes))
+    return [
+        Span(state.name, first, *end) for first, end in zip(firsts, sizes.items(), strict=False)
+    ]
 
 
 def _origins_in(row: HistoryRow) -> list[Origin]:

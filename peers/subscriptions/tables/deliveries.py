@@ -28,34 +28,37 @@ from eventcloud.peers.subscriptions.commands import (
     ForgetMarks,
     GoLive,
     OutgoingNotification,
+    Run,
 )
 from eventcloud.peers.subscriptions.effects import NotificationsAdded
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.windows.tables import timelines
 from eventcloud.wire.messages.subscribing import MailboxState, error_notification
 
-_Delivery: TypeAlias = tuple[MailboxState, list[OutgoingNotification]]
+_Delivery: TypeAlias = tuple[MailboxState, list[Run]]
 
 _EMPTY_NOTIFICATION_BYTES = 32
 _MARKS = """
-    SELECT mailbox, sequence FROM ({values})
+    SELECT mailbox, source, sequence FROM ({values})
     CROSS JOIN marks ON (mailbox, source) = (column1, column2)
 """
 
 
 @command(Deliver, inline=True, disk=already_acknowledged)
 def deliver(tables: Tables, command: Deliver) -> list[str]:
-    tables.report(NotificationsAdded(list(command.notifications)))
-    states, taking = mailboxes.states_of(tables, list(command.notifications)), []
+    tables.report(NotificationsAdded(list(command.runs)))
+    tables.state.note_commit_time(command.time)
+    states, taking = mailboxes.states_of(tables, list(command.runs)), []
     for mailbox, state in states.items():
-        notifications = command.notifications[mailbox]
         if state.replay_since_ms is None or command.replayed:
-            taking.append((state, notifications))
-        elif mailboxes.is_open(state):
-            states[mailbox] = _park(tables, command.source, state, notifications)
-    states |= {state.subscription.id: state for state in _accept(tables, command.source, taking)}
+            taking.append((state, command.runs[mailbox]))
+            continue
+        for source, notifications in command.runs[mailbox]:
+            if mailboxes.is_open(states[mailbox]):
+                states[mailbox] = _park(tables, source, states[mailbox], notifications)
+    states |= {state.subscription.id: state for state in _accept(tables, taking)}
     still_open = {mailbox for mailbox, state in states.items() if mailboxes.is_open(state)}
-    return [mailbox for mailbox in command.notifications if mailbox not in still_open]
+    return [mailbox for mailbox in command.runs if mailbox not in still_open]
 
 
 def _park(
@@ -72,7 +75,7 @@ def _park(
         return mailboxes.save(tables, state)
     tables.db.execute("DELETE FROM parked WHERE mailbox = ?", [mailbox])
     ending = _over_quota(tables, source, notifications[-1].sequence)
-    return append(tables, source, [(replace(state, parked_bytes=0), [ending])])[0]
+    return append(tables, [(replace(state, parked_bytes=0), [(source, [ending])])])[0]
 
 
 @command(GoLive)
@@ -82,40 +85,50 @@ def go_live(tables: Tables, command: GoLive) -> None:
     if state := mailboxes.state_of(tables, mailbox):
         parked = "SELECT source, notifications FROM parked WHERE mailbox = ? ORDER BY arrival"
         for source, record in db.execute(parked, [mailbox]):
-            (state,) = _accept(tables, source, [(state, load(record, list[OutgoingNotification]))])
+            run = source, load(record, list[OutgoingNotification])
+            (state,) = _accept(tables, [(state, [run])])
         db.execute("DELETE FROM parked WHERE mailbox = ?", [mailbox])
         mailboxes.save(tables, replace(state, replay_since_ms=None, parked_bytes=0))
 
 
-def _accept(tables: Tables, source: str, deliveries: list[_Delivery]) -> list[MailboxState]:
-    """Appends what is above the source's marks, with a few statements for all the mailboxes."""
-    keys = [x for state, _ in deliveries for x in (state.subscription.id, source)]
-    marks, new_marks = dict(tables.db.select_many(_MARKS, 2, keys)), list[object]()
+def _accept(tables: Tables, deliveries: list[_Delivery]) -> list[MailboxState]:
+    """Appends what is above the sources' marks, with a few statements for all the mailboxes."""
+    keys = [
+        x for state, runs in deliveries for run in runs for x in (state.subscription.id, run[0])
+    ]
+    marks = {(mailbox, source): n for mailbox, source, n in tables.db.select_many(_MARKS, 2, keys)}
     fresh: list[_Delivery] = []
-    for state, notifications in deliveries:
-        mark = marks.get(mailbox := state.subscription.id, 0)
-        new_marks += (mailbox, source, max(mark, notifications[-1].sequence), tables.now_ms)
-        notifications = [each for each in notifications if each.sequence > mark]
-        if state.timeline and mailboxes.is_open(state):
-            events = [each for each in notifications if each.times_ms]
-            timeline = timelines.hold(tables, state, source, events)
-            state = replace(state, timeline=timeline)
-            notifications = [each for each in notifications if not each.times_ms]
-            if events and timeline.held_bytes > tables.state.settings.mailbox_bytes:
-                notifications.append(_over_quota(tables, source, events[-1].sequence))
-        fresh.append((state, notifications))
-    tables.db.change_many("REPLACE INTO marks {values}", 4, new_marks)
-    return append(tables, source, fresh)
+    for state, runs in deliveries:
+        mailbox, accepted = state.subscription.id, list[Run]()
+        is_open = mailboxes.is_open(state)
+        for source, notifications in runs:
+            mark = marks.get((mailbox, source), 0)
+            marks[mailbox, source] = max(mark, notifications[-1].sequence)
+            notifications = [each for each in notifications if each.sequence > mark]
+            if state.timeline and is_open:
+                events = [each for each in notifications if each.times_ms]
+                timeline = timelines.hold(tables, state, source, events)
+                state = replace(state, timeline=timeline)
+                notifications = [each for each in notifications if not each.times_ms]
+                if events and timeline.held_bytes > tables.state.settings.mailbox_bytes:
+                    notifications.append(_over_quota(tables, source, events[-1].sequence))
+                is_open = not any(each.final for each in notifications)
+            accepted.append((source, notifications))
+        fresh.append((state, accepted))
+    rows = [x for key, mark in marks.items() for x in (*key, mark, tables.now_ms)]
+    tables.db.change_many("REPLACE INTO marks {values}", 4, rows)
+    return append(tables, fresh)
 
 
-def append(tables: Tables, source: str, deliveries: list[_Delivery]) -> list[MailboxState]:
+def append(tables: Tables, deliveries: list[_Delivery]) -> list[MailboxState]:
     """Gives notifications their offsets and stores them. Returns the states, which it has saved."""
     states, rows = [], list[object]()
-    for state, notifications in deliveries:
+    for state, runs in deliveries:
         phase, last, size_bytes, added = state.phase, state.last, state.size_bytes, []
-        added_bytes = sum(len(each.encoded) for each in notifications)
+        notifications = [(source, each) for source, some in runs for each in some]
+        added_bytes = sum(len(each.encoded) for _, each in notifications)
         most_bytes = size_bytes + _room_bytes(tables, state, added_bytes)
-        for each in notifications:
+        for source, each in notifications:
             if phase in ("ended", "closing"):
                 break
             if size_bytes + len(each.encoded) > most_bytes:

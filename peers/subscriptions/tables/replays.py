@@ -37,5 +37,5 @@ def marks_of(tables: Tables, mailbox: str) -> dict[str, int]:
 
 @command(DeliverReplayed, disk=already_acknowledged)
 def deliver(tables: Tables, command: DeliverReplayed) -> bool:
-    delivered = (Deliver(s, {command.subscription: run}, replayed=True) for s, run in command.runs)
-    return not any(deliveries.deliver(tables, each) for each in delivered)
+    delivery = Deliver({command.subscription: command.runs}, command.time, replayed=True)
+    return not deliveries.deliver(tables, delivery)

@@ -32,4 +32,5 @@ def emit(tables: Tables, command: EmitWindowResults) -> bool:
     if state.timeline.steps != command.step:
         return False
     state = replace(state, timeline=timelines.after_step(tables, state.timeline, command))
-    return mailboxes.is_live(deliveries.append(tables, "", [(state, command.notifications)])[0])
+    (state,) = deliveries.append(tables, [(state, [("", command.notifications)])])
+    return mailboxes.is_live(state)

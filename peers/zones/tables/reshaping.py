@@ -128,6 +128,9 @@ def absorb(tables: Tables, command: commands.Absorb) -> bool:
     state.preferred_leader = state.preferred_leader or sibling.preferred_leader
     state.absorbed += (sibling.id, *command.absorbed)
     state.pins = command.pins | state.pins
+    state.clock_ceiling, state.commit_time, state.compacted_time = map(
+        max, state.times, command.times
+    )
     _enter_epoch(tables, max(state.epoch, sibling.epoch) + 1)
     return True
 
@@ -136,6 +139,11 @@ def absorb(tables: Tables, command: commands.Absorb) -> bool:
 def raise_epoch(tables: Tables, _: commands.RaiseEpoch) -> None:
     tables.state.preferred_leader = tables.state.frozen_for_epoch = None
     _enter_epoch(tables, tables.state.epoch + RECOVERY_EPOCHS)
+
+
+@command(commands.RaiseCeiling, inline=True)
+def raise_ceiling(tables: Tables, command: commands.RaiseCeiling) -> None:
+    tables.state.raise_ceiling(command.time)
 
 
 def _enter_epoch(tables: Tables, epoch: int) -> None:

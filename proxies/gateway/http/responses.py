@@ -30,6 +30,7 @@ _STATUSES: dict[type[errors.Error], int] = {
     errors.LimitError: 413,
     errors.InputError: 400,
     errors.TakenOverError: 409,
+    errors.ConflictError: 412,
     errors.SubscriptionError: 410,
     errors.MissedError: 410,
     errors.UnavailableError: 503,

@@ -26,12 +26,13 @@ from eventcloud.proxies.gateway.http.bodies import parameters_of, single
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.routes import cloudevent, tables
 from eventcloud.proxies.gateway.sessions import gateway_of
+from eventcloud.proxies.publishing import appender
 from eventcloud.proxies.publishing.source import Publication
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.reading import ReadingOptions
 from eventcloud.rdf.terms import iri, is_iri
 from eventcloud.rdf.validation import checked_iri
-from eventcloud.wire.messages.append import Append, Keyed, send_append
+from eventcloud.wire.messages.append import Append, Keyed
 from eventcloud.wire.messages.fields import check_name
 from eventcloud.wire.messages.publishing import AwaitProgress
 
@@ -135,7 +136,7 @@ async def _post_all(session: Session, prepared: list[_Prepared]) -> list[dict[st
     """Appends the publications in order, waits until they are stored, and gives each one's JSON."""
     answers, last = [], dict[str, int]()
     for append, graphs, quads in prepared:
-        posted = await send_append(session.call, append, session.environment.random)
+        posted = await appender.append(session, append, until_done=len(prepared) == 1)
         if posted.differs:
             raise Refusal(
                 422,
@@ -152,7 +153,7 @@ async def _post_all(session: Session, prepared: list[_Prepared]) -> list[dict[st
                 "duplicate": not posted.is_new,
             }
         )
-    for source, sequence in last.items():
+    for source, sequence in last.items() if len(prepared) > 1 else ():
         await session.call(AwaitProgress(source, sequence))
     return answers
 

@@ -12,11 +12,11 @@ from functools import partial
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
-from starlette.types import ASGIApp, Send
+from starlette.types import ASGIApp, Message, Send
 
 from eventcloud.errors import AccessError, InputError
 from eventcloud.proxies.connection.inputs import in_graph
-from eventcloud.proxies.gateway.http import bodies, documents, streaming
+from eventcloud.proxies.gateway.http import bodies, conditions, documents, streaming
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.store import Store
@@ -25,7 +25,7 @@ from eventcloud.rdf.reading import ReadingOptions
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term, iri
 from eventcloud.rdf.validation import checked_iri
 from eventcloud.rdf.writing import write_triples
-from eventcloud.wire.messages.reading import PlanUpdate, SparqlText
+from eventcloud.wire.messages.transactions import CheckWritable
 
 
 async def _endpoint(request: Request) -> ASGIApp:
@@ -41,7 +41,9 @@ async def _endpoint(request: Request) -> ASGIApp:
     if request.method == "DELETE":
         await _check_writable(request, graph)
         async with gateway_of(request).store(request) as store:
-            if not await store.delete((None, None, None, graph)) and graph != DEFAULT_GRAPH:
+            condition = conditions.condition_of(request.headers, graph)
+            removed = await store.delete((None, None, None, graph), condition)
+            if not removed and graph != DEFAULT_GRAPH:
                 raise _missing(graph)
         return Response(status_code=204)
     return streaming.CancellableResponse(partial(_read, request, graph))
@@ -69,14 +71,27 @@ async def _read(request: Request, graph: Term, send: Send) -> None:
     def write(quads: Iterator[Quad]) -> Iterator[str]:
         return write_triples(streaming.TRIPLE_FORMATS[media_type], (quad[:3] for quad in quads))
 
-    async with (
-        gateway_of(request).store(request) as store,
-        aclosing(store.pages((None, None, None, graph))) as pages,
-    ):
-        async for page in pages:
-            if page or graph == DEFAULT_GRAPH:
-                return await streaming.send_pages(request, send, media_type, page, pages, write)
+    async with gateway_of(request).store(request) as store:
+        version = await store.version_of(graph)
+        tag = conditions.tag_of(version, streaming.TRIPLE_FORMATS[media_type])
+        status = conditions.status_of_read(request.headers, tag)
+        async with aclosing(store.pages_at((None, None, None, graph), version)) as pages:
+            async for page in pages:
+                if not page and graph != DEFAULT_GRAPH:
+                    continue
+                if status == 412:
+                    raise Refusal(412, f"the graph's ETag is {tag}")
+                send = partial(_send_tagged, send, tag, status)
+                first, rest = (page, pages) if status == 200 else ([], None)
+                return await streaming.send_pages(request, send, media_type, first, rest, write)
     raise _missing(graph)
+
+
+async def _send_tagged(send: Send, tag: str, status: int, message: Message) -> None:
+    if message["type"] == "http.response.start":
+        headers = [(n, v) for n, v in message["headers"] if status == 200 or n == b"vary"]
+        message = {**message, "status": status, "headers": [*headers, (b"etag", tag.encode())]}
+    await send(message if status == 200 else {**message, "body": b""})
 
 
 async def _write(request: Request, graph: Term, *, is_fresh: bool = False) -> bool:
@@ -85,26 +100,22 @@ async def _write(request: Request, graph: Term, *, is_fresh: bool = False) -> bo
     Returns whether the graph is new.
     """
     await _check_writable(request, graph)
+    condition = conditions.condition_of(request.headers, graph)
     quads = await _quads_of(request, graph)
     if is_fresh and not quads:
         raise InputError("the body has no triples to make a graph of")
     async with gateway_of(request).store(request) as store:
         is_new = bool(quads) and await _is_empty(store, graph)
-        await store.put(lambda: quads, [graph] if request.method == "PUT" else None)
+        replacing = [graph] if request.method == "PUT" else None
+        await store.put(lambda: quads, replacing, condition=condition)
     return is_new
 
 
 async def _check_writable(request: Request, graph: Term) -> None:
-    """Raises unless the token may write the graph.
-
-    A write that changes nothing never reaches the peers, so they are asked to plan an update that
-    is never made.
-    """
-    gateway, triple = gateway_of(request), "<urn:s> <urn:p> <urn:o>"
-    if gateway.config.keys:
-        quad = triple if graph == DEFAULT_GRAPH else f"GRAPH {graph} {{ {triple} }}"
+    """Before the body is read, and even if that changes nothing."""
+    if (gateway := gateway_of(request)).config.keys:
         async with gateway.session(request) as session:
-            await session.call(PlanUpdate(SparqlText(f"INSERT DATA {{ {quad} }}")))
+            await session.call(CheckWritable(graph))
 
 
 async def _is_empty(store: Store, graph: Term) -> bool:

@@ -24,7 +24,7 @@ from eventcloud.proxies.publishing.files.resume import (
     ResumeRecord,
 )
 from eventcloud.proxies.publishing.source import Publication, Source
-from eventcloud.proxies.store import Progress, no_progress
+from eventcloud.proxies.writing import Progress, no_progress
 from eventcloud.rdf.terms import Quad
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.messages.fields import UNNAMED

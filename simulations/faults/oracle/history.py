@@ -104,4 +104,4 @@ def _check_order(graph: Term, order: list[Write], writes: dict[Place, Write]) ->
         message = f"in {graph}, {first} overtook {second}"
         (source, sequence), (other_source, other_sequence) = places[first], places[second]
         require(source != other_source or sequence < other_sequence, "ordered", message)
-        require(second.finished > first.begun, "read your writes", message)
+        require(second.succeeded > first.begun, "read your writes", message)

@@ -1,7 +1,8 @@
 """Checks every notification and every read against the history of the writes.
 
 It demands what is guaranteed and no more. A write that overlaps the making of a subscription may or
-may not notify it, and a read that overlaps a write may see any part of it.
+may not notify it, and a read that overlaps a write may or may not see it. That reads are whole is
+checked in `ledger`.
 """
 
 from collections import Counter
@@ -17,7 +18,7 @@ from eventcloud.simulations.faults.oracle.observations import (
 )
 from eventcloud.simulations.faults.workload import queries
 from eventcloud.simulations.faults.workload.groups import check_group
-from eventcloud.simulations.faults.workload.queries import SPACES, ModelQuery, Solution
+from eventcloud.simulations.faults.workload.queries import ModelQuery, Solution, is_set_aside
 
 
 def check_history(history: History, observed: Observations, *, keeps_all_history: bool) -> None:
@@ -25,7 +26,9 @@ def check_history(history: History, observed: Observations, *, keeps_all_history
     for record in observed.subscriptions:
         if record.deliveries:
             check_group(record)
-        record.notifications = [each for each in record.notifications if each.graph not in SPACES]
+        record.notifications = [
+            each for each in record.notifications if not is_set_aside(each.graph)
+        ]
         matches = _matches(record.query, history)
         _check_notifications(record, history, matches)
         _check_nothing_is_skipped(record, history, matches, keeps_all_history)
@@ -92,7 +95,7 @@ _Visible = dict[tuple[Write, Term], float]
 
 def _visible_from(observed: Observations, history: History) -> _Visible:
     """From when every read must see what each write did to each graph."""
-    visible = {(w, graph): w.finished for w in history.writes.values() for graph in w.graphs}
+    visible = {(w, graph): w.succeeded for w in history.writes.values() for graph in w.graphs}
     for record in observed.subscriptions:
         for received in record.notifications:
             write = history.writes[received.place]

@@ -34,6 +34,11 @@ class Write:
     """When a flush or a put returned."""
 
     @property
+    def succeeded(self) -> float:
+        """From then on, whatever begins must see it."""
+        return min(self.acknowledged, self.finished)
+
+    @property
     def graphs(self) -> list[Term]:
         return list(dict.fromkeys(quad[3] for quad in self.added))
 

@@ -10,8 +10,15 @@ from dataclasses import replace
 
 from eventcloud.rdf.terms import ANY_QUAD, Quad
 from eventcloud.simulations.faults.oracle.history import require
+from eventcloud.simulations.faults.oracle.ledger import Ledger
 from eventcloud.simulations.faults.oracle.observations import NEVER, Observations, TransactionRecord
-from eventcloud.simulations.faults.workload.queries import SPACES, TASKS, matches
+from eventcloud.simulations.faults.workload.queries import (
+    LEDGER,
+    SPACES,
+    TASKS,
+    is_set_aside,
+    matches,
+)
 
 
 def check_transactions(observed: Observations, final_quads: list[Quad]) -> None:
@@ -44,17 +51,19 @@ def _has_committed(record: TransactionRecord, stored: set[Quad]) -> bool:
     return False
 
 
-def set_spaces_aside(observed: Observations, final_quads: list[Quad]) -> None:
-    """Moves what other clients read of the spaces to `space_reads`, and leaves them the rest."""
+def set_spaces_aside(observed: Observations, final_quads: list[Quad], ledger: Ledger) -> None:
+    """Moves what other clients read of the spaces to `space_reads`, and drops the ledger."""
     written = [quad for record in observed.transactions for quad in record.written]
+    written += (quad for view in ledger.views for quad in view.quads)
+    written += (quad for entry in ledger.entries.values() for quad in entry.rows)
     reads, observed.reads = observed.reads, []
     for read in reads:
         if not isinstance(read.found, int):
             observed.space_reads += [(quad, read.ended) for quad in read.found if quad[3] in SPACES]
-            others = [quad for quad in read.found if quad[3] not in SPACES]
+            others = [quad for quad in read.found if not is_set_aside(quad[3])]
             observed.reads.append(replace(read, found=others))
         elif read.pattern == ANY_QUAD:  # the last count
-            in_spaces = sum(quad[3] in SPACES for quad in final_quads)
-            observed.reads.append(replace(read, found=read.found - in_spaces))
-        elif not any(matches(read.pattern, quad) for quad in written):
+            elsewhere = sum(is_set_aside(quad[3]) for quad in final_quads)
+            observed.reads.append(replace(read, found=read.found - elsewhere))
+        elif read.pattern[1] != LEDGER and not any(matches(read.pattern, q) for q in written):
             observed.reads.append(read)

@@ -1,7 +1,7 @@
 """Backups made during the storm, and the check that restores one into a cloud of its own.
 
 A backup must hold every write that was acknowledged before it began, each write whole or not at
-all, and each source's writes without a gap.
+all, and each source's writes without a gap. Its ledger must be one of the states that there were.
 """
 
 from dataclasses import dataclass, field
@@ -12,8 +12,10 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.store import Store, concatenate
 from eventcloud.rdf.terms import ANY_QUAD, Quad
 from eventcloud.simulations.faults.oracle.history import History, require
+from eventcloud.simulations.faults.oracle.ledger import Ledger, View, check_ledger
+from eventcloud.simulations.faults.oracle.observations import NEVER
 from eventcloud.simulations.faults.workload.clients import WorkloadClient
-from eventcloud.simulations.faults.workload.queries import STAMP
+from eventcloud.simulations.faults.workload.queries import LEDGER, STAMP
 from eventcloud.simulations.world import World
 
 
@@ -27,6 +29,8 @@ class Backups:
     history: History | None = None
     """Of the cloud that they were made of, once that is known."""
 
+    ledger: Ledger = field(default_factory=Ledger)
+
     async def check_last(self, world: World) -> None:
         """Restores the last backup into an empty world, and checks it against the history."""
         assert self.history is not None
@@ -36,6 +40,9 @@ class Backups:
             await restore(session, folder)
             quads = await concatenate(Store(session).pages(ANY_QUAD))
         _check_backup(self.history, begun, set(quads))
+        restored = [quad for quad in quads if quad[1] == LEDGER]
+        self.ledger.views.append(View("the backup", begun, NEVER, restored))
+        check_ledger(self.ledger)
 
 
 @dataclass(eq=False)

@@ -6,6 +6,7 @@ error fails the run.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextvars import Context
 from dataclasses import dataclass, field
 
 import trio
@@ -18,6 +19,7 @@ from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.rdf.terms import Pattern, Quad
 from eventcloud.simulations.faults.oracle.history import require
+from eventcloud.simulations.faults.oracle.ledger import Ledger
 from eventcloud.simulations.faults.oracle.observations import Observations, Read, SubscriptionRecord
 from eventcloud.simulations.faults.plan import Plan
 from eventcloud.simulations.faults.workload.events import WriteGenerator
@@ -39,6 +41,7 @@ class Scenario:
     plan: Plan
     observed: Observations
     generator: WriteGenerator
+    ledger: Ledger = field(default_factory=Ledger)
     storm_over: trio.Event = field(default_factory=trio.Event)
     writes_settled: trio.Event = field(default_factory=trio.Event)
     """Set in the calm, once no write can be stored or notified any more."""
@@ -74,6 +77,19 @@ class WorkloadClient(ABC):
         """Waits for a random time, or until the storm is over."""
         with trio.move_on_after(self.random.expovariate(1 / mean_s)):
             await self.scenario.storm_over.wait()
+
+    def die_soon(self) -> None:
+        """Kills its host within the time that a write takes, and boots it again."""
+
+        async def die() -> None:
+            plan = self.scenario.plan
+            await trio.sleep(self.random.uniform(0, 20 * plan.delay_s + 4 * plan.sync_s))
+            if self.host.is_running:
+                self.host.crash(silently=self.random.random() < 0.5)
+                await trio.sleep(0.1)
+                self.boot()
+
+        Context().run(self.scenario.world.tasks.start_soon, die)  # so that it outlives the host
 
     async def read_near(self, session: Session, near: Quad) -> None:
         """Reads, in one way or another, a pattern that the quad matches."""

@@ -24,6 +24,9 @@ THINGS = [term(f"thing-{number}") for number in range(3)]
 KINDS = [term("Alarm"), term("Reading")]
 TASKS, RECEIPTS = term("tasks"), [term("receipts"), term("copies")]
 SPACES = [TASKS, *RECEIPTS]
+LEDGER = term("ledger")
+"""The predicate of every quad in the ledger, whose graphs' names start as `LEDGER_GRAPHS` does."""
+LEDGER_GRAPHS = "<urn:sim:ledger-"
 VALUES = [
     f'"007"^^<{XSD}integer>',
     f'"7"^^<{XSD}integer>',
@@ -70,6 +73,11 @@ class ModelQuery:
             found = [each for each in found if not list(_extensions(each, self.unless, triples))]
         variables = self.variables
         return {tuple(bound[variable] for variable in variables) for bound in found}
+
+
+def is_set_aside(graph: Term) -> bool:
+    """Whether the graph is a space or the ledger's, which have oracles of their own."""
+    return graph in SPACES or graph.startswith(LEDGER_GRAPHS)
 
 
 def matches(pattern: Pattern, quad: Quad) -> bool:

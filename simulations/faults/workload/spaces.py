@@ -66,12 +66,11 @@ class SpaceWorker(WorkloadClient):
             record.outcome = "aborted"
             await transaction.abort()
             return
-        # In a context of their own, or what ends the death or the freeze would suffer it too.
-        if ending == "freeze":
+        if ending == "freeze":  # in a context of its own, or what ends it would be frozen too
             Context().run(self.host.pause, SILENCE_S + self.random.uniform(-0.5, 2))
             await trio.sleep(0.001)
         elif ending.startswith("die"):
-            Context().run(world.tasks.start_soon, self._die)
+            self.die_soon()
             if ending == "die":
                 await trio.sleep_forever()
         record.commit_begun = self.observed.now()
@@ -84,14 +83,6 @@ class SpaceWorker(WorkloadClient):
                     record.outcome = "aborted"
                     world.trace.add("workload", "commits refused", 1)
         self.note(f"{record.name} is {record.outcome}")
-
-    async def _die(self) -> None:
-        plan = self.scenario.plan
-        await trio.sleep(self.random.uniform(0, 20 * plan.delay_s + 4 * plan.sync_s))
-        if self.host.is_running:
-            self.host.crash(silently=self.random.random() < 0.5)
-            await trio.sleep(0.1)
-            self.boot()
 
 
 async def drain(session: Session, scenario: Scenario) -> None:

@@ -93,7 +93,7 @@ class _Peer:
             return await self.wired.routers[self.name].locator.locate(request)
         if request != self.wired.payload or not target or target[0] != self.name:
             raise RedirectError
-        return []
+        return None
 
     def hear(self, *_: object) -> None:
         pass

@@ -9,7 +9,7 @@ from eventcloud.errors import AccessError, AuthenticationError
 from eventcloud.peers.access.internal import NAME_PREFIX
 from eventcloud.proxies.store import Store
 from eventcloud.wire.messages.publishing import OpenSource
-from eventcloud.wire.messages.reading import SparqlText
+from eventcloud.wire.messages.reading import ListChanges, SparqlText, split_quads
 from eventcloud.wire.messages.subscribing import Subscribe
 
 VALUES = "SELECT ?v { ?s <urn:value> ?v }"
@@ -140,7 +140,11 @@ def test_subscriptions_hear_and_look_up_only_the_tokens_graphs(tenant):
     (solution,) = joined.receive(30).bindings
     assert {name for name, term in solution.items() if term is not None} == {"s", "v", "seen"}
     changed = session.loop.block(lambda: listener.next(changes, 30))
-    assert [row[3] for row in changed.rows] == [f"<{tenant.mine}2>"]
+    assert changed.graph == f"<{tenant.mine}2>"
+    listed = session.loop.block(session.call, ListChanges([(None, "<urn:value>", None, None)], 0))
+    assert {quad[3] for quad in split_quads(listed.quads)} == {
+        f"<{tenant.mine}{n}>" for n in (1, 2)
+    }
 
 
 def test_names_are_their_holders(guarded, tenant):

@@ -3,7 +3,7 @@
 import trio
 
 from eventcloud.errors import InputError
-from eventcloud.peers.streams.slices import StreamSlice
+from eventcloud.peers.streams.commit import Commit
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.simulations.virtual.trace import Trace
@@ -37,7 +37,7 @@ async def test_a_cloud_that_has_lost_copies_is_degraded_and_a_small_one_is_not(w
 
 
 def test_a_task_that_keeps_failing_shows_in_the_log_and_the_status(monkeypatch):
-    real_index, errors = StreamSlice.index, [InputError("a term is too long")]
+    real_index, errors = Commit._reveal, [InputError("a term is too long")]
 
     async def index(*arguments):
         if errors:
@@ -60,7 +60,7 @@ def test_a_task_that_keeps_failing_shows_in_the_log_and_the_status(monkeypatch):
             assert await Client(session).quads() == readings([1])
             assert (await operations.status(session))["healthy"]
 
-    monkeypatch.setattr(StreamSlice, "index", index)
+    monkeypatch.setattr(Commit, "_reveal", index)
     lines = []
     run_simulation(1, main, trace=Trace(lines.append))
     assert sum("a term is too long" in line for line in lines) == 1

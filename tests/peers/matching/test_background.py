@@ -8,7 +8,7 @@ from eventcloud.geometry.points import name_point
 from eventcloud.options import StoredOptions
 from eventcloud.peers.matching import background
 from eventcloud.peers.query.reader import QuadReader
-from eventcloud.peers.streams.slices import StreamSlice
+from eventcloud.peers.streams.commit import Commit
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.terms import RDF_TYPE
 from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
@@ -85,13 +85,13 @@ async def test_every_event_sees_the_last_update_through_crashes_and_a_join(world
 @simulated
 async def test_what_is_read_while_an_update_is_being_indexed_is_not_kept(world, monkeypatch):
     await world.start_cloud(2)
-    index = StreamSlice.index
+    index = Commit._reveal
 
-    async def slow_index(stream_slice, *given):
-        await trio.sleep(0 if stream_slice.source == "station" else 2)
-        await index(stream_slice, *given)
+    async def slow_index(commit, stream_slice, *given):
+        await trio.sleep(0 if stream_slice.spans[0].source == "station" else 2)
+        await index(commit, stream_slice, *given)
 
-    monkeypatch.setattr(StreamSlice, "index", slow_index)
+    monkeypatch.setattr(Commit, "_reveal", slow_index)
     async with world.session() as session:
         site = Site(session)
         inbox = await site.subscribe(ROOMS)

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventcloud.errors import QueryError
-from eventcloud.peers.matching.commands import Fragments, Install, Posting, Uninstall
+from eventcloud.peers.matching.commands import FindHits, Fragments, Install, Posting, Uninstall
 from eventcloud.peers.quads.commands import Compact, CountZone, ScanZone, WithVersions
-from eventcloud.rdf.batch import Change, changes_of
+from eventcloud.rdf.batch import Change, changes_of, pack
 from eventcloud.rdf.terms import ANY_QUAD, XSD, literal
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.subscribing import StoredSubscription
@@ -131,10 +131,16 @@ def test_a_new_event_hits_anchors_and_an_extension_any_fragment():
     patterns = [((None, "<type>", "<Reading>", None), False), ((None, "<value>", None, None), True)]
     for name, monotonic in ("plain", True), ("negated", False):
         zone(Install([Fragments(StoredSubscription(name, "", "signal"), patterns, monotonic)]))
-    assert hit_names(zone.index(Change("<1>", 1, [kind], []))) == []
-    assert hit_names(zone.index(Change("<1>", 2, [kind], []))) == ["negated", "plain"]
-    assert hit_names(zone.index(Change("<1>", 3, [], [kind]))) == ["negated"]
+    assert hit_names(zone(FindHits(pack([Change("<1>", 1, [kind], [])]), False))) == []
+    assert hit_names(zone(FindHits(pack([Change("<1>", 2, [kind], [])]), False))) == [
+        "negated",
+        "plain",
+    ]
+    assert hit_names(zone(FindHits(pack([Change("<1>", 3, [], [kind])]), False))) == ["negated"]
     for _ in "first time", "redone":
-        assert hit_names(zone.index(Change("<2>", 1, [value], []))) == ["negated", "plain"]
+        assert hit_names(zone(FindHits(pack([Change("<2>", 1, [value], [])]), False))) == [
+            "negated",
+            "plain",
+        ]
     zone(Uninstall(["plain"]))
-    assert hit_names(zone.index(Change("<3>", 1, [value], []))) == ["negated"]
+    assert hit_names(zone(FindHits(pack([Change("<3>", 1, [value], [])]), False))) == ["negated"]

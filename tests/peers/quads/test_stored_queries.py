@@ -18,18 +18,18 @@ from eventcloud.peers.quads.segments import (
     terms,
     visibility,
 )
-from eventcloud.peers.quads.segments.content import Content, build
+from eventcloud.peers.quads.segments.content import build
 from eventcloud.peers.quads.segments.snapshot import Snapshot
 from eventcloud.peers.quads.tables.store import store_of
 from eventcloud.peers.zones.tables import reshaping
-from eventcloud.rdf.batch import Batch, Change, changes_of, pack
+from eventcloud.rdf.batch import Change, changes_of
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.sparql.engine.columns import dictionary
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.query import evaluate_query
-from tests.peers.storage.zones import Zone
+from tests.peers.storage.zones import Zone, content_of
 from tests.sparql.columns import set_few_rows
 from tests.sparql.generators import QueryGenerator, canonical, independent_answer, random_quads
 from tests.sparql.sources import EX
@@ -166,7 +166,7 @@ def test_a_pass_over_more_text_than_the_cache_holds_leaves_the_columns_in_it(mon
     def stored(number):
         names = (f"<urn:{number}:{n}:{'x' * 100}>" for n in range(2000))
         change = Change("<urn:g>", 1, [(name, "<urn:p>", '"1"') for name in names], [])
-        found = segment.Segment.in_memory(build([Content.of(Batch(pack([change])))]))
+        found = segment.Segment.in_memory(build([content_of([change])]))
         return segment.Segment(found.summary, lambda part: loaded.append(part) or found.load(part))
 
     segments, count = list(map(stored, range(10))), "SELECT (COUNT(*) AS ?n) { ?s ?p ?o }"
@@ -182,5 +182,5 @@ def test_terms_are_sorted_alike_in_runs_of_any_length(run_terms, monkeypatch):
     monkeypatch.setattr(content, "_RUN_TERMS", run_terms)
     random = Random(run_terms)
     changes = [Change(g, 1, [(s, p, o)], []) for s, p, o, g in random_quads(random, 600)]
-    built = build([Content.of(Batch(pack(changes[n::9]))) for n in range(9)])
+    built = build([content_of(changes[n::9]) for n in range(9)])
     assert built.terms == sorted({term for c in changes for term in (c.graph, *c.added[0])})

@@ -8,7 +8,7 @@ import trio
 
 from eventcloud.errors import InputError, QueryError
 from eventcloud.peers.query import reader
-from eventcloud.peers.streams.slices import StreamSlice
+from eventcloud.peers.streams.commit import Commit
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.querying.past import version_pages
 from eventcloud.proxies.store import Store
@@ -82,19 +82,19 @@ async def test_writes_between_pages_change_nothing(world, monkeypatch):
 
 @simulated
 async def test_a_read_waits_for_an_earlier_version_that_is_slow_to_be_indexed(world, monkeypatch):
-    index = StreamSlice.index
+    index = Commit._reveal
 
-    async def slowly(stream_slice, *arguments):
-        await trio.sleep(2 if stream_slice.source == "slow" else 0)
-        await index(stream_slice, *arguments)
+    async def slowly(commit, stream_slice, *arguments):
+        await trio.sleep(2 if stream_slice.spans[0].source == "slow" else 0)
+        await index(commit, stream_slice, *arguments)
 
-    monkeypatch.setattr(StreamSlice, "index", slowly)
+    monkeypatch.setattr(Commit, "_reveal", slowly)
     await world.start_cloud(1)
     async with world.session() as session:
         await Source(session, "slow").submit(Publication.of(QUADS[:5], [], session.limits))
         await trio.sleep(0.5)
         await write(Source(session, "quick"), session, QUADS[5:])
-        assert await Store(session).count(WHOLE) == len(QUADS) - 5
+        assert await Store(session).count(WHOLE) == len(QUADS)
         assert await read(session, version=2) == sorted(QUADS)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from eventcloud.errors import InputError
 from eventcloud.peers.control.audits.ranges import samples
-from eventcloud.peers.quads.commands import AssignVersions, Compact
+from eventcloud.peers.quads.commands import Compact
 from eventcloud.peers.raft.log import Position
 from eventcloud.peers.storage.digests import Attest, TableRange, attest
 from eventcloud.peers.storage.sql import compressed
@@ -21,7 +21,7 @@ def filled(count=300, change=change, zone=None):
     zone = zone or Zone()
     for n in range(0, count, 10):
         zone.index(*filter(None, map(change, range(n, min(n + 10, count)))))
-        zone(AssignVersions("source", [f"<g{n}>"], [n + 1], [0]))
+        zone.assign("source", [f"<g{n}>"], [n + 1], [0])
         streams.insert(zone.tables, ("source", n // 10, 0, n, 0, "", compressed(bytes(999))))
         zone.tables.db.execute("INSERT INTO mail VALUES ('box', ?, 0, ?)", (n // 10, b"note"))
         zone.keep_up(is_idle=False)

@@ -19,10 +19,10 @@ def test_a_timeline_that_an_event_from_the_future_stopped_goes_on():
     mailbox = zone(Subscribe("sums", "query", "signal", options=options)).subscription.id
 
     def deliver(sequence, time_ms):
+        times_ms = NOW_MS, time_ms
         zone(
             Deliver(
-                "site",
-                {mailbox: [OutgoingNotification(sequence, b"note", times_ms=(NOW_MS, time_ms))]},
+                {mailbox: [("site", [OutgoingNotification(sequence, b"note", times_ms=times_ms)])]}
             )
         )
         timeline = zone(FindMailbox("sums")).timeline

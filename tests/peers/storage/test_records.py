@@ -9,7 +9,6 @@ from eventcloud.errors import InputError, TakenOverError, UnavailableError
 from eventcloud.geometry.boxes import Cut, box_of
 from eventcloud.geometry.points import SIDE, quad_point
 from eventcloud.peers.matching.commands import Fragments, Install
-from eventcloud.peers.quads.commands import AssignVersions
 from eventcloud.peers.retention.commands import Prune, Sweep
 from eventcloud.peers.storage.commands import Export
 from eventcloud.peers.storage.schema import Rows
@@ -49,7 +48,7 @@ def with_mailbox(since_ms=None, **settings):
 
 def deliver(zone, source, *sequences, mailbox=BOX, **options):
     notifications = [OutgoingNotification(n, f"{source}{n}".encode()) for n in sequences]
-    return zone(Deliver(source, {mailbox: notifications}, **options))
+    return zone(Deliver({mailbox: [(source, notifications)]}, **options))
 
 
 def collected(zone, after=0):
@@ -116,12 +115,12 @@ def test_a_finished_unnamed_source_leaves_nothing_behind():
 
 def test_a_retry_gets_the_same_versions_and_a_pruned_header_keeps_its_counter():
     zone = Zone()
-    assert zone(AssignVersions("a", ["<g>", "<h>", "<g>"], [1, 2, 3], [0] * 3)) == [1, 1, 2]
-    assert zone(AssignVersions("b", ["<g>"], [1], [0])) == [3]
-    assert zone(AssignVersions("a", ["<g>", "<g>", "<g>"], [1, 3, 4], [0] * 3)) == [1, 2, 4]
+    assert zone.assign("a", ["<g>", "<h>", "<g>"], [1, 2, 3], [0] * 3) == [1, 1, 2]
+    assert zone.assign("b", ["<g>"], [1], [0]) == [3]
+    assert zone.assign("a", ["<g>", "<g>", "<g>"], [1, 3, 4], [0] * 3) == [1, 2, 4]
     zone(Prune({"<g>": 4}))
     assert zone.rows("headers") == 2
-    assert zone(AssignVersions("b", ["<g>"], [2], [0])) == [5]
+    assert zone.assign("b", ["<g>"], [2], [0]) == [5]
 
 
 def test_a_mailbox_drops_what_it_has_from_each_source():
@@ -177,7 +176,7 @@ def filled():
         name, graph = f"name{n}", f"<g{n}>"
         triples = [(f"<s{n}{m}>", f"<p{n}{m}>", f"<o{n}{m}>") for m in range(4)]
         zone.index(Change(graph, 1, triples, []), Change(graph, 2, [], triples[:1]))
-        zone(AssignVersions(name, [graph], [1], [0]))
+        zone.assign(name, [graph], [1], [0])
         zone(OpenSource(name, "token", 0))
         zone(Append(name, Sequenced(1, 1, 1), b"batch"))
         subscription = zone(Subscribe(name, "query", "signal")).subscription

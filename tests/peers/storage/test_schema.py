@@ -40,6 +40,8 @@ def test_a_table_is_declared_with_its_own_columns(name):
             for each in blobs
             if each not in ("seal", "key", "event", "digest", "origins", "lineages")
         ]
+    if name in ("recent", "pending"):  # whose other blob has one too, checked when it is read
+        blobs.remove("dates" if name == "recent" else "record")
     assert blobs == ([table.checksummed] if table.checksummed else [])
     if isinstance(table.placement, ByName):
         assert columns[0] == table.placement.column

@@ -2,7 +2,10 @@
 
 import sqlite3
 
-from eventcloud.peers.quads.commands import Index, ScanZone
+from eventcloud.peers.commits.keys import BEGINNING
+from eventcloud.peers.quads.commands import AssignVersions, Index, Marks, ScanZone
+from eventcloud.peers.quads.segments.content import Content
+from eventcloud.peers.quads.tables.recent import dates_of
 from eventcloud.peers.quads.tables.store import store_of
 from eventcloud.peers.raft.log import Membership, Position
 from eventcloud.peers.storage.operations import Later
@@ -11,7 +14,7 @@ from eventcloud.peers.storage.sharing import SEGMENT_ROWS, SharedFile
 from eventcloud.peers.storage.sql import Database
 from eventcloud.peers.storage.state_machine import COMMANDS, READS, TABLES, file_schema
 from eventcloud.peers.storage.tables import Tables, ZoneState
-from eventcloud.rdf.batch import pack
+from eventcloud.rdf.batch import Batch, pack
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.wire.messages.cloud import Settings
 from eventcloud.wire.messages.reading import split_quads
@@ -31,7 +34,10 @@ class Zone:
         return result.work() if isinstance(result, Later) else result
 
     def index(self, *changes):
-        return self(Index(pack(changes)))
+        self(Index(pack(changes)))
+
+    def assign(self, source, graphs, sequences, times_ms):
+        return self(AssignVersions(marks_of(source, graphs, sequences, times_ms)))
 
     def scan(self, patterns=(ANY_QUAD,), limit=1000, **options):
         found, key = [], None
@@ -60,3 +66,12 @@ class Zone:
 
 def records_in(tables, table):
     return [record for _, record in records_of(tables, TABLES[table], ())]
+
+
+def marks_of(source, graphs, sequences, times_ms):
+    return Marks([*range(len(graphs))], graphs, [source] * len(graphs), sequences, times_ms)
+
+
+def content_of(changes):
+    versions = [change.version for change in changes]
+    return Content.of(Batch(pack(changes)), dates_of(versions, BEGINNING))

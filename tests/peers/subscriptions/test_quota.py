@@ -63,7 +63,7 @@ def replaying_zone():
 
 def park(zone, mailbox, count):
     for number in range(1, count + 1):
-        zone(Deliver("live", {mailbox: [OutgoingNotification(number, bytes(100))]}))
+        zone(Deliver({mailbox: [("live", [OutgoingNotification(number, bytes(100))])]}))
     return zone(FindMailbox("replay"))
 
 

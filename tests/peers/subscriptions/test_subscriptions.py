@@ -9,6 +9,7 @@ from eventcloud.errors import MissedError, SubscriptionError, UnavailableError
 from eventcloud.geometry.points import name_point
 from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.publishing.source import Publication, Source
+from eventcloud.proxies.store import Store
 from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import READINGS, Client, reading, simulated
 
@@ -143,7 +144,7 @@ async def test_subscribing_again_under_traffic_skips_nothing_unacknowledged(worl
 
 
 @simulated
-async def test_a_flush_that_waits_for_another_sources_dead_zone_names_that_zone(world):
+async def test_a_source_that_waits_for_a_dead_zone_keeps_no_other_from_their_shared_graph(world):
     near, far, away = await two_zones(world)
     async with world.session(timeout_s=10) as session:
         client, stuck = Client(session), Source(session, near[0])
@@ -152,9 +153,11 @@ async def test_a_flush_that_waits_for_another_sources_dead_zone_names_that_zone(
         await stuck.submit(
             Publication.of(reading(1, near[1]) + reading(1, far[0]), [], session.limits)
         )
-        await trio.sleep(2)  # by now it has given the near graph a version, and can get no further
+        await trio.sleep(2)  # by now it has prepared the near graph, and can get no further
+        await client.publish([2], near[2], graph=near[1])
+        assert await Store(session).count((None, None, None, near[1])) == len(reading(2))
         with pytest.raises(UnavailableError, match="zone"):
-            await client.publish([2], near[2], graph=near[1])
+            await stuck.flush()
 
 
 @simulated

@@ -49,7 +49,7 @@ class Monitor(Client):
             await trio.sleep(0 if count % burst else pause_s)
         await stream.flush()
         if close:
-            await stream.announce_end()
+            stream.announce_end()
 
     async def heard(self, inbox, quiet_s=40):
         """(start, end, values…) for each solution, with the state first if there is one."""

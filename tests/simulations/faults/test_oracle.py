@@ -40,7 +40,7 @@ class Run:
         observed = self.observed = Observations()
         observed.writes = self.a, self.b, self.c = [
             Write(A, [stamp(A), VALUED, MUTE, stamp(A, "<h>"), OTHER], [], 10, ("x", 1), 11, 12),
-            Write(B, [stamp(B)], [MUTE], 20, ("x", 2), 21, 29),
+            Write(B, [stamp(B)], [MUTE], 20, ("x", 2), 23, 29),
             Write(C, [stamp(C), stamp(C, "<h>")], [], 30, ("x", 3)),
         ]
         self.observer = SubscriptionRecord("witness", ORDER_QUERY, False, 1, 2, drained=50)

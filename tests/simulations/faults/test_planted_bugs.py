@@ -53,7 +53,7 @@ def forget_fragments_in_a_split(patch):
 
 def failure_of(seed):
     """Anything but plain subscribers would only lengthen the search."""
-    plain = replace(plan_for(seed), takers=0, workers=0, timings=(), derives=False)
+    plain = replace(plan_for(seed), takers=0, bookkeepers=0, workers=0, timings=(), derives=False)
     return run_plan(seed, plain).failure or ""
 
 

@@ -47,7 +47,7 @@ def test_a_tampered_file_is_rebuilt_and_a_cheat_is_barred(tmp_path):
             stop(first, second, third)
             for file in (tmp_path / "peer-2").glob("zone-*.sqlite"):
                 with closing(sqlite3.connect(file)) as db, db:
-                    db.execute("INSERT INTO headers VALUES ('<urn:planted>', 1, 'nobody', 7, 0)")
+                    db.execute("INSERT INTO headers VALUES ('<urn:planted>', 1, 'nobody', 7, 0, 0)")
             *_, (third, _) = (run.serve(*peer, f"peer-{n}") for n in range(3))
             wait_until(lambda: len(list((tmp_path / "peer-2").glob("damaged-*.sqlite"))) == 3)
             assert (

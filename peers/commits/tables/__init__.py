@@ -1,0 +1,1 @@
+"""The replicated state of `peers.commits`. It is applied from the log, and uses no trio."""

@@ -1,0 +1,1 @@
+"""The replicated state of `peers.transactions`. It is applied from the log, and uses no trio."""
