@@ -1,6 +1,7 @@
 """That the benchmark measures the right work. Its timings are not tested."""
 
 import runpy
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from eventcloud.simulations.bench import workload
 
 REFERENCE = Path(__file__).parents[4] / "shared/bench/workload.py"
+needs_mosquitto = pytest.mark.skipif(not shutil.which("mosquitto"), reason="no mosquitto")
 
 
 @pytest.mark.skipif(not REFERENCE.exists(), reason=f"no reference workload at {REFERENCE}")
@@ -45,3 +47,21 @@ def test_every_sse_subscriber_gets_every_match(offline):
 def test_the_live_queries_follow_what_they_are_meant_to(offline):
     found = offline.json("bench", "--live", "--events", "1000", "--peers", "1", "--json")
     assert [each["rows"] for each in found] == [0, 0, 100, 100]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *(["--via", form] for form in ("turtle", "jsonld", "rdflib", "csv")),
+        ["--via", "http", "--clients", "4"],
+        ["--via", "http", "--clients", "4", "--replace"],
+        ["--clients", "4", "--replace"],
+        pytest.param(["--via", "mqtt", "--sources", "50"], marks=needs_mosquitto),
+    ],
+    ids=" ".join,
+)
+def test_every_way_in_carries_the_same_events(offline, options):
+    assert (
+        offline.json("bench", "--events", "200", "--peers", "1", "--json", *options)["matches"]
+        == 20
+    )

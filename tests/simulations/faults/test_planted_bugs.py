@@ -6,10 +6,15 @@ Which seed shows a bug changes with that code, so each test searches a range of 
 from dataclasses import replace
 
 import pytest
+import trio
 
 from eventcloud.peers.groups.tables import partitions
 from eventcloud.peers.raft.multiraft import MultiRaft
+from eventcloud.peers.streams.commands import Decide
+from eventcloud.peers.streams.commit import Commit
 from eventcloud.peers.subscriptions.tables import deliveries
+from eventcloud.peers.zones.leadership import Leadership
+from eventcloud.peers.zones.logical_clock import LogicalClock
 from eventcloud.peers.zones.tables import reshaping
 from eventcloud.simulations.faults.plan import FAULT_WEIGHTS, plan_for
 from eventcloud.simulations.faults.scenario import run_plan
@@ -20,13 +25,16 @@ _SEEDS_SEARCHED = 25
 def acknowledge_before_the_sync(patch):
     class HastyStore:
         def __init__(self, groups, store):
-            self._groups, self._store = groups, store
+            self._groups, self._store, self._unwritten = groups, store, []
 
         async def write(self, writes):
             for zone, write in writes.items():
                 self._groups.log(zone).raft.advance(write)
             self._groups._flush()
-            await self._store.write(writes)
+            self._unwritten.append(writes)
+            if len(self._unwritten) == 8:
+                while self._unwritten:
+                    await self._store.write(self._unwritten.pop(0))
 
     run = MultiRaft.run
 
@@ -87,6 +95,67 @@ def test_a_planted_bug_is_caught(plant, is_promising, complaint):
         caught = next((s for s in searched if failure_of(s).startswith(complaint)), None)
     assert caught is not None
     assert not failure_of(caught)
+
+
+def reveal_before_the_key_is_logged(patch):
+    commit = Leadership.commit
+
+    async def commit_later(leadership, command, **options):
+        if not isinstance(command, Decide):
+            return await commit(leadership, command, **options)
+
+        async def log():
+            await trio.sleep(0.5)
+            await leadership.retry_forever(commit, leadership, command)
+
+        return leadership.start_soon(log)
+
+    patch.setattr(Leadership, "commit", commit_later)
+
+
+def forget_the_clock(patch):
+    start = LogicalClock.__init__
+
+    def start_afresh(clock, leadership):
+        start(clock, leadership)
+        clock._now = clock._announced = 0
+
+    def tick(clock, at_least=0):
+        clock._now = max(clock._now + 1, at_least)
+        return clock._now
+
+    patch.setattr(LogicalClock, "__init__", start_afresh)
+    patch.setattr(LogicalClock, "tick", tick)
+    patch.setattr(LogicalClock, "announced", property(lambda clock: clock._announced))
+
+
+def reserve_nothing(patch):
+    reserve = Commit.reserve
+    patch.setattr(Commit, "reserve", lambda commit, _: reserve(commit, []))
+
+
+def ledger_failure_of(seed):
+    """With a busy ledger, slow links, and leaders that change often."""
+    others = {"takers": 0, "workers": 0, "timings": (), "derives": False, "backs_up": False}
+    faults = {"fault_weights": {"crash": 2, "one-way partition": 1}, "fault_gap_s": 0.8}
+    busy = {"bookkeepers": 3, "write_gap_s": 0.3, "sources": 1, "subscribers": 1, "delay_s": 0.02}
+    plan = replace(plan_for(seed), storm_s=6, **others, **faults, **busy)
+    return run_plan(seed, plan).failure or ""
+
+
+@pytest.mark.parametrize(
+    "plant", [reveal_before_the_key_is_logged, forget_the_clock, reserve_nothing]
+)
+def test_a_planted_bug_in_the_order_is_caught(plant):
+    plans = ((seed, plan_for(seed)) for seed in range(1, 1000))
+    seeds = [seed for seed, p in plans if p.peers == 3 and is_short(p) and has_many("crash")(p)]
+    promises = "whole: ", "atomic: ", "in real-time order: "
+    with pytest.MonkeyPatch.context() as patch:
+        plant(patch)
+        searched = seeds[:_SEEDS_SEARCHED]
+        caught = next((s for s in searched if ledger_failure_of(s).startswith(promises)), None)
+    assert caught is not None
+    assert not ledger_failure_of(caught)
 
 
 def test_the_group_rule_catches_an_acknowledgement_that_is_not_kept(monkeypatch):

@@ -162,6 +162,7 @@ async def test_retention_leaves_of_probes_only_their_graphs_counters(world):
         await Client(session).publish(range(20, 26), pause_s=1)
     assert await stored_rows(world, "past") > 0
     await several_rounds()
+    await trio.sleep(30)  # compaction waits for the snapshots that the probes have read
     for table in "past", "history", "mail", "mailboxes", "fragments":
         assert await stored_rows(world, table) == 0, table
     assert await stored_rows(world, "headers") == 3 * (26 + 3)
