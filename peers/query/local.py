@@ -62,12 +62,17 @@ class LocalQuads(Snapshot):
         prefixes: Prefixes,
     ) -> None:
         super().__init__([*own, *copies], prefixes)
+        self._is_restricted = bool(prefixes)
         self._own = own
         self._readings = readings
         self._copies = copies
 
     def lines(self) -> list[str]:
-        """For `--explain`."""
+        """For `--explain`. The number of segments would tell a token of others' writes."""
+        if self._is_restricted:
+            return [
+                f"zones read at the entry peer: {len(self._readings)}, rows read: {self.quads_read}"
+            ]
         copies = f", copies of other zones' segments: {len(self._copies)}" if self._copies else ""
         return [
             f"zones read at the entry peer: {len(self._readings)}, segments: {len(self._own)}"

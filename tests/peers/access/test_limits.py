@@ -140,7 +140,7 @@ def test_subscriptions_hear_and_look_up_only_the_tokens_graphs(tenant):
     (solution,) = joined.receive(30).bindings
     assert {name for name, term in solution.items() if term is not None} == {"s", "v", "seen"}
     changed = session.loop.block(lambda: listener.next(changes, 30))
-    assert changed.graph == f"<{tenant.mine}2>"
+    assert str(changed.graph) == f"{tenant.mine}2"
     listed = session.loop.block(session.call, ListChanges([(None, "<urn:value>", None, None)], 0))
     assert {quad[3] for quad in split_quads(listed.quads)} == {
         f"<{tenant.mine}{n}>" for n in (1, 2)
