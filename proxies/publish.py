@@ -186,9 +186,8 @@ class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
         """Makes one publication, in which each named graph is an event. Returns its receipt.
 
         Triples go to `graph`, or else to a new graph. With `replace`, the graphs that it writes to
-        lose whatever else they held. It returns at once, unless 8 MiB are already
-        waiting to be sent; then it waits. With a spool, the publication by then outlives this
-        process.
+        lose whatever else they held. It returns at once, unless 8 MiB are already waiting to be
+        sent; then it waits. With a spool, the publication by then outlives this process.
 
         `contexts` has local copies of remote JSON-LD contexts, by URL, and is only for parsing. The
         units and terms of the events are the `context` that the publisher was made with.
@@ -217,6 +216,7 @@ class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
         encode_iris: bool = False,
         split_on: TermLike = None,
         graph: TermLike = None,
+        replace: bool = False,
         resume: bool = False,
         time_property: TermLike = None,
         speed: float | None = None,
@@ -233,7 +233,8 @@ class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
 
         `split_on` is a class, each of whose instances becomes an event. `resume` skips what this
         source has sent of the files before. `time_property` sorts and merges the events by its
-        value, and `speed` then keeps their spacing, so many times as fast.
+        value, and `speed` then keeps their spacing, so many times as fast. `replace` is as for
+        `publish`.
 
         With a `template`, as text or a `Path`, the files are CSV or TSV, and `table` holds the
         options that `lift` takes. The literals of the properties in `encrypt` are encrypted for
@@ -266,6 +267,7 @@ class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
             encrypting.Encryptor(secret, readers) if secret or readers else None,
             self._convert,
             self._session.limits,
+            replace,
         )
         run = sender.FileSender(self._source, chosen, log.warning).run
         return await self._run(run, [os.fspath(file) for file in files])
@@ -306,12 +308,7 @@ class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
         if DEFAULT_GRAPH in map(_GRAPH_OF, quads):
             quads = list(in_graph(quads, self._fresh_graph() if target is None else target))
         quads = self._convert(quads) if self._convert else quads
-        if not replace:
-            return Publication.of(quads, [], limits)
-        graphs = dict.fromkeys(map(_GRAPH_OF, quads), None)
-        return Publication.of(
-            quads, [], limits, graphs if target is None else {target: None, **graphs}
-        )
+        return Publication.of_event(quads, limits, replace, target)
 
     async def _open(self) -> None:
         await self._run(self._take_over)

@@ -75,6 +75,16 @@ class Publication(Struct, gc=False):
         )
         return cls(changes_of(added, removed), max(size_bytes, _SMALLEST_BYTES))
 
+    @classmethod
+    def of_event(
+        cls, quads: list[Quad], limits: Limits, replace: bool, graph: Term | None = None
+    ) -> "Publication":
+        """A replace is of the quads' graphs, and of the one that was named even if it gets none."""
+        if not replace:
+            return cls.of(quads, [], limits)
+        graphs = chain(() if graph is None else [graph], (quad[3] for quad in quads))
+        return cls.of(quads, [], limits, dict.fromkeys(graphs))
+
 
 def _signer(name: str | None, key: "Key") -> "Signer":
     from eventcloud.proxies.signing.seals import Signer

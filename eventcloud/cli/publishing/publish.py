@@ -51,6 +51,7 @@ def _speed(text: str) -> float:
 )
 @split_on_option
 @event_graph_option
+@click.option("--replace", is_flag=True, help="Each event's graph loses whatever else it held.")
 @click.option("--resume", is_flag=True, help="Skip what --source has already sent of the files.")
 @click.option(
     "--time-property",

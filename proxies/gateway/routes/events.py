@@ -37,7 +37,7 @@ from eventcloud.wire.messages.fields import check_name
 from eventcloud.wire.messages.publishing import AwaitProgress
 
 _MAX_KEY_LENGTH = 1024
-_PARAMETERS = "source", "graph", "base", "context", "access_token", *tables.PARAMETERS
+_PARAMETERS = "source", "graph", "base", "context", "replace", "access_token", *tables.PARAMETERS
 
 
 class _Prepared(NamedTuple):
@@ -80,6 +80,7 @@ class _Preparer:
         self._graph = None if graph is None else checked_iri(graph)
         self._base = single(parameters, "base") or graph
         self._encode_iris = bodies.is_set(parameters, "encode_iris")
+        self._replace = bodies.is_set(parameters, "replace")
         self._table = tables.given_in(parameters)
         self._key = headers.get("idempotency-key", uuid.uuid4().hex).strip('"')
         if not 0 < len(self._key) <= _MAX_KEY_LENGTH:
@@ -92,6 +93,7 @@ class _Preparer:
         media_type = bodies.media_type_of(self._content_type)
         digest = _hash(blake2b(body).hexdigest(), media_type, self._graph, self._base)
         digest = _hash(digest.hex(), self.context) if self.context else digest
+        digest = _hash(digest.hex(), "replace") if self._replace else digest
         if "template" in self._table:
             digest = _hash(digest.hex(), self._table)
         size_limit, prepared = documents.SizeLimit(limits), []
@@ -111,13 +113,15 @@ class _Preparer:
                 options = ReadingOptions(base=base, limits=limits, encode_iris=self._encode_iris)
                 quads = documents.quads_in(data, content.content_type, options, name)
             taken = size_limit.take(in_graph(quads, self._graph or fresh_graph))
-            if not taken:
+            if not taken and not (self._replace and self._graph):
                 raise InputError(f"{name}: there is nothing to publish, as it has no triples")
-            changes = Publication.of(self.convert(taken), [], limits).changes
+            changes = Publication.of_event(
+                self.convert(taken), limits, self._replace, self._graph
+            ).changes
             graphs = [c.graph[1:-1] if is_iri(c.graph) else c.graph for c in changes]
             kind = Keyed(key, event, _hash(digest.hex(), content.identity))
             append = Append(source, kind, pack(changes))
-            prepared.append(_Prepared(append, graphs, sum(change.size for change in changes)))
+            prepared.append(_Prepared(append, graphs, sum(len(change.added) for change in changes)))
         return prepared
 
 

@@ -33,6 +33,8 @@ class FileOptions:
     convert: Callable[[list[Quad]], list[Quad]] | None = None
     """Converts an event from the publisher's context into the cloud's."""
     limits: Limits = DEFAULT_LIMITS
+    replace: bool = False
+    """Whether each event takes the place of all that its graph held."""
 
     def __post_init__(self) -> None:
         if self.speed is not None and not self.speed > 0:

@@ -193,7 +193,7 @@ class FileSender:
 
     def _send(self, file_event: FileEvent) -> None:
         event, key, position = file_event
-        publication = Publication.of(event, [], self._options.limits)
+        publication = Publication.of_event(event, self._options.limits, self._options.replace)
         if not self._source.name.startswith(UNNAMED):
             self._record.remember(key, position)
             publication.bookmark = self._record.bookmark()

@@ -36,9 +36,10 @@ _SILENCE_WITHIN_A_LINE_S = 1.0  # a writer that flushes by the block, and not by
 def can_stream(options: FileOptions) -> bool:
     """Whether stdin can be sent as it arrives.
 
-    Only N-Quads can: in other formats, or with splitting, no event is whole before the end.
+    Only N-Quads can: in other formats, or with splitting, no event is whole before the end. Nor
+    can a replace, since a pause would make two events of one, and the second would undo the first.
     """
-    if options.lifting:
+    if options.lifting or options.replace:
         return False
     if options.file_reader.format:
         format: Format | None = format_named(options.file_reader.format)
