@@ -3,8 +3,8 @@
 Start at `peer`, which puts the parts together. From the bottom up, they are:
 
 - `raft`, `overlay`, `storage`, `zones`: replicated zones, and the way to reach any of them.
-- `streams`, `quads`, `matching`, `subscriptions`, `query`: an event's path, in order.
-- `windows`, `groups`, `derived`, `spaces`, `retention`: further features.
+- `streams`, `commits`, `quads`, `matching`, `subscriptions`, `query`: an event's path, in order.
+- `transactions`, `windows`, `groups`, `derived`, `spaces`, `retention`: further features.
 - `access`: what a client's token lets it do. `control`: the policies that look after the cloud.
 
 The folders of features are laid out alike. `commands` has the requests that peers send for the

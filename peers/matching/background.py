@@ -1,8 +1,8 @@
 """A peer's cache of background graphs: the stored graphs that subscriptions join events with.
 
 Answers are kept by graph, for one version of it. The cache does not know whether that version is
-current: its user asks the graph's
-header. So nothing here has to be told of an update, or survive a failover.
+current: its user asks the graph's header. So nothing here has to be told of an update, or survive a
+failover.
 """
 
 from weakref import WeakKeyDictionary
