@@ -6,6 +6,8 @@ from urllib.parse import quote
 SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*+:")
 
 _COMPONENTS = re.compile(rf"({SCHEME.pattern})?(//[^/?#]*)?([^?#]*)(\?[^#]*)?(#.*)?", re.DOTALL)
+_PLAIN_PATH = re.compile(r"[\w-][\w/-]*+")
+_PLAIN_FOLDER = re.compile(r"https?://[\w.:-]++/(?:[\w-]++/)*+")
 _PLANES = "".join(f"{chr(plane << 16)}-{chr(plane << 16 | 0xFFFD)}" for plane in range(1, 14))
 _ALLOWED = (
     r"A-Za-z0-9._~!$&'()*+,;=:@/?%\xa0-\udfff\uf900-\ufdcf\ufdf0-\uffef"
@@ -18,6 +20,8 @@ def resolve(reference: str, base: str | None) -> str | None:
     """The absolute IRI, whatever the scheme. None if the reference is relative and has no base."""
     if SCHEME.match(reference):
         return reference
+    if base and _PLAIN_PATH.fullmatch(reference) and _PLAIN_FOLDER.fullmatch(base):
+        return base + reference
     scheme, base_authority, base_path, base_query, _ = _split(base or "")
     if not scheme:
         return None

@@ -13,6 +13,7 @@ import stat
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Self, TypedDict, Unpack
 
 from pyoxigraph import RdfFormat
@@ -29,12 +30,13 @@ from eventcloud.rdf.readers.jsonld.documents import read_jsonld
 from eventcloud.rdf.readers.jsonld.remote import JsonLdContexts
 from eventcloud.rdf.readers.lines import canonical_quads, read_lines
 from eventcloud.rdf.readers.rdfxml import read_rdfxml
-from eventcloud.rdf.readers.turtle import read_turtle
+from eventcloud.rdf.readers.turtle import harmless_quads, read_turtle
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.validation import checked_iri
 
 _WIDEST_CHARACTER = 4  # bytes, in UTF-8
 _TELLING_LINE = re.compile(r"^[ \t]*+[^#\s].{9,}+\n", re.MULTILINE)  # any whole quad is one
+_TURTLES = {Format.TURTLE: RdfFormat.TURTLE, Format.TRIG: RdfFormat.TRIG}
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -121,10 +123,8 @@ class Document:
                 return read_jsonld(chunks, self._contexts, self._options)
             case Format.RDFXML:
                 return read_rdfxml(chunks, self._options)
-            case Format.TURTLE:
-                return read_turtle(chunks, RdfFormat.TURTLE, self._options)
-            case Format.TRIG:
-                return read_turtle(chunks, RdfFormat.TRIG, self._options)
+            case Format.TURTLE | Format.TRIG:
+                return read_turtle(chunks, _TURTLES[format], self._options)
             case _:
                 return read_lines(chunks, format, self._options)
 
@@ -148,15 +148,18 @@ def parse_text(
     base: str | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> list[Quad]:
-    """What `Document.from_bytes` gives, with a shortcut for one small event in N-Quads."""
+    """What `Document.from_bytes` gives, with shortcuts for one small event in N-Quads or Turtle."""
     if (
         isinstance(text, str)
         and base is None
         and len(text) * _WIDEST_CHARACTER <= limits.term_bytes
-        and (not format or formats.format_named(format) is Format.NQUADS)
-        and (quads := canonical_quads(text))
     ):
-        return list(relabelled(quads, _fresh_scope())) if "_:" in text else quads
+        named = formats.format_named(format) if format else Format.NQUADS
+        if named is Format.NQUADS and (quads := canonical_quads(text)):
+            return list(relabelled(quads, _fresh_scope())) if "_:" in text else quads
+        if named in _TURTLES and (quads := harmless_quads(text, _TURTLES[named], limits)):
+            with suppress(Fault):
+                return list(_within_limit(relabelled(quads, _fresh_scope()), limits))
     return list(Document.from_bytes(text, format=format, base=base, limits=limits).quads())
 
 

@@ -40,6 +40,8 @@ class _Thresholds:
 
     def admitting(self, size: float) -> list[StoredSubscription]:
         size *= self._sign
+        if size < self._lows[0]:
+            return []
         reached = self._ranges[: bisect_right(self._lows, size)]
         return [subscription for _, high, subscription in reached if size <= high]
 
@@ -104,7 +106,7 @@ class CandidateFinder:
                         found += thresholds.admitting(size)
             if postings.guarded_by_context:
                 found += postings.admitting_any_size(event)
-        return [self._plan(each) for each in dict.fromkeys(found)]
+        return [self._plan(each) for each in dict.fromkeys(found)] if found else []
 
     def everyone(
         self, hits: dict[bytes, list[int]]

@@ -40,7 +40,7 @@ from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.pacing import Pausable, at_once
 from eventcloud.waiting import paced
-from eventcloud.wire.messages.append import Append, AppendAll, Appended
+from eventcloud.wire.messages.append import Append, AppendAll, Appended, Sequenced
 from eventcloud.wire.messages.parts import check_packed_size
 from eventcloud.wire.messages.publishing import (
     AwaitProgress,
@@ -77,7 +77,8 @@ class StreamService(LeaderService):
     async def _append(self, append: Append) -> Appended:
         digest = await self._admit(append)
         appended = await self.leadership.commit(replace(append, parts_digest=digest))
-        await self._until_committed(append.source, appended.sequence)
+        is_pipelined = isinstance(append.kind, Sequenced) and append.kind.is_pipelined
+        await self._until_committed(append.source, appended.sequence - is_pipelined * append.count)
         return appended
 
     @serves(AppendAll)
@@ -218,7 +219,8 @@ class StreamService(LeaderService):
         backlog = self._backlogs.get(request.source)
         if backlog is None or backlog.logged < request.sequence:
             await self.leadership.read_barrier()  # a deposed leader may lack the latest appends
-        await self.await_recorded(request.source, request.sequence)
+        wait = self.await_recorded if request.until_done else self._until_committed
+        await wait(request.source, request.sequence)
 
     async def await_recorded(self, source: str, sequence: int) -> None:
         """Of the publications that this leader has applied."""

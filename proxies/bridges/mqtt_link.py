@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import lru_cache
 from typing import Any
 
 import trio
@@ -36,7 +37,9 @@ _UNACKNOWLEDGED = 20_000
 """Generous, since a broker drops what fits neither in this window nor in its own queue."""
 _WAITING_BYTES = 32 * MIB
 _MESSAGE_OVERHEAD_BYTES = 1024
-_BATCH_BYTES = 4 * MIB
+_BATCH_BYTES = 16 * MIB
+_LONG_PROPERTIES = 0x80
+"""From here on, their length takes more than one byte."""
 _LARGEST_PACKET_BYTES = 2**28 - 1
 _BAD_VERSION, _BAD_ID, _BAD_LOGIN, _TAKEN_OVER = 0x84, 0x85, (0x86, 0x87, 0x8A, 0x8C), 0x8E
 FIRST_FAILURE, NOT_AUTHORIZED = 0x80, 0x87
@@ -75,6 +78,31 @@ class _Client(Client):
         if place is not None and place < len(body):
             self.code, body[place] = body[place], 0
         return super()._packet_handle()
+
+    def _handle_publish(self) -> MQTTErrorCode:
+        """The library spends most of its time on properties, which most messages have alike."""
+        flags, body = self._in_packet["command"], bytes(self._in_packet["packet"])
+        qos, topic_end = flags >> 1 & 3, 2 + int.from_bytes(body[:2])
+        start = topic_end + 2 * qos
+        if qos > 1 or start >= len(body) or body[start] >= _LONG_PROPERTIES or not self.on_message:
+            return super()._handle_publish()
+        end = start + 1 + body[start]
+        message = MQTTMessage(int.from_bytes(body[topic_end:start]), body[2:topic_end])
+        try:
+            message.properties = _properties_in(body[start:end])
+        except Exception:  # the library has its own way with a malformed packet
+            return super()._handle_publish()
+        message.qos, message.payload, message.timestamp = qos, body[end:], time.monotonic()
+        message.retain, message.dup = bool(flags & 1), bool(flags & 8)
+        self.on_message(self, None, message)
+        return MQTTErrorCode.MQTT_ERR_SUCCESS
+
+
+@lru_cache(maxsize=64)
+def _properties_in(packed: bytes) -> Properties:
+    found = properties(PacketTypes.PUBLISH)
+    found.unpack(packed)  # type: ignore[no-untyped-call]
+    return found
 
 
 def properties(packet: int, **values: object) -> Properties:

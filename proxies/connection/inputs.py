@@ -8,7 +8,7 @@ from eventcloud.errors import InputError
 from eventcloud.limits import Limits
 from eventcloud.proxies.connection.arguments import check_reading
 from eventcloud.rdf.reading import Document, ReadingOptions
-from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term, Triple
+from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.rdf.user_terms import Position, parse_term
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def in_graph(quads: Iterable[Quad], graph: Term | None) -> Iterable[Quad]:
     """The same quads, with those of the default graph moved to `graph`."""
     if not graph:
         return quads
-    return ((*quad[:3], graph) if quad[3] == DEFAULT_GRAPH else quad for quad in quads)
+    return ((s, p, o, own or graph) for s, p, o, own in quads)
 
 
 def reader_of(

@@ -17,7 +17,7 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.wire.messages.append import Append, AppendAll, Appended, send_append
 from eventcloud.wire.messages.publishing import AwaitProgress, CloseSources, FlushSources
 
-_SMALL_BYTES = 64 * 1024
+SMALL_BYTES = 64 * 1024
 _OVERHEAD_BYTES = 200
 _PATIENCE_S = 0.1
 _ANNOUNCING_S = 1.0
@@ -47,7 +47,7 @@ def _appender(session: Session) -> _Appender:
 
 async def append(session: Session, batch: Append, *, until_done: bool = False) -> Appended:
     """Returns once the batch is committed, or with `until_done`, stored and matched."""
-    if len(batch.data) <= _SMALL_BYTES:
+    if len(batch.data) <= SMALL_BYTES:
         send = partial(_append_all, session, until_done)
         rounds, size_bytes = (
             _appender(session).rounds[until_done],

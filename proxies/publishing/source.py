@@ -4,17 +4,18 @@
 queued as one batch, and `_send` sends that as an `Append`. On the peer, it is received by
 `peers.streams.service.StreamService`.
 
-One batch is in flight at a time, and is sent again unchanged until it is acknowledged. The stream
+One batch is in flight at a time, and is sent again unchanged until the stream has it. The stream
 knows a repeat by its sequences. Whatever is published meanwhile forms the next batch, so batches
-grow with load and an idle source never waits.
+grow with load and an idle source never waits. A large batch is followed by the next while it is
+still being committed.
 """
 
 import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from itertools import chain
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import trio
 from msgspec import Struct
@@ -30,7 +31,7 @@ from eventcloud.rdf.writing import nquads_size
 from eventcloud.waiting import Signal, paced
 from eventcloud.wire.messages.append import Append, Sequenced
 from eventcloud.wire.messages.fields import UNNAMED, check_name
-from eventcloud.wire.messages.publishing import OpenSource, SourceState
+from eventcloud.wire.messages.publishing import AwaitProgress, OpenSource, SourceState
 
 if TYPE_CHECKING:
     from eventcloud.proxies.signing.keys import Key
@@ -84,6 +85,11 @@ class Publication(Struct, gc=False):
             return cls.of(quads, [], limits)
         graphs = chain(() if graph is None else [graph], (quad[3] for quad in quads))
         return cls.of(quads, [], limits, dict.fromkeys(graphs))
+
+
+class _Place(NamedTuple):
+    sequence: int
+    bookmark: str
 
 
 def _signer(name: str | None, key: "Key") -> "Signer":
@@ -152,6 +158,8 @@ class Source(SourceBase):
         self.durable = 0
         """Of the last publication that the stream has acknowledged."""
         self.bookmark = ""
+        self._logged = _Place(0, "")
+        """The end of the last batch that the stream has, which may not be committed yet."""
         self._epoch = 0
         self._flushed = 0
         self._queue: deque[Publication] = deque()
@@ -172,6 +180,7 @@ class Source(SourceBase):
             if self.signer:
                 self.signer.resume(self.name, state)
             self.sequence = self.durable = state.sequence
+            self._logged = _Place(state.sequence, state.bookmark)
             if state.sequence > state.progress:
                 appender.note_unflushed(self._session, self.name, state.sequence)
             self._epoch, self.bookmark, self.is_open = state.epoch, state.bookmark, True
@@ -231,6 +240,9 @@ class Source(SourceBase):
             try:
                 await self._send_all()
             except Error as error:
+                if not isinstance(error, UnavailableError):
+                    with suppress(Error):
+                        await self._catch_up(self._session.call_once)
                 if isinstance(error, DiskFullError):  # a new epoch drops a refused batch's parts
                     with suppress(Error):
                         await self._session.call_once(OpenSource(self.name, "", self._epoch))
@@ -264,9 +276,12 @@ class Source(SourceBase):
             for change in publication.changes:
                 change.place = place
                 changes.append(change)
-        first, last = self.durable + 1, self.durable + len(batch)
+        before = self._logged
+        first, last = before.sequence + 1, before.sequence + len(batch)
         packed, bookmark = await paced(packing(changes, by_place=True)), batch[-1].bookmark
-        append = Append(self.name, Sequenced(self._epoch, first, last), packed, bookmark=bookmark)
+        is_pipelined = len(packed) > appender.SMALL_BYTES and not self._is_for_puts
+        kind = Sequenced(self._epoch, first, last, is_pipelined)
+        append = Append(self.name, kind, packed, bookmark=bookmark)
         if self.signer:
             seal = await paced(self.signer.sealing(first, last, changes))
             append = replace(append, seal=self.signer.signed(seal))
@@ -278,5 +293,17 @@ class Source(SourceBase):
         if self.signer:
             self.signer.latest = seal
         assert last <= self.sequence
-        self.durable, self.bookmark = last, bookmark
+        self._logged = _Place(last, bookmark)
+        self._acknowledge(before if is_pipelined else self._logged)
+        if is_pipelined and not self._queue:
+            await self._catch_up(self._session.call)
+
+    async def _catch_up(self, call: Callable[[AwaitProgress], Awaitable[object]]) -> None:
+        """Waits for the acknowledgement that a further batch would have brought."""
+        if self._logged.sequence > self.durable:
+            await call(AwaitProgress(self.name, self._logged.sequence, until_done=False))
+            self._acknowledge(self._logged)
+
+    def _acknowledge(self, place: _Place) -> None:
+        self.durable, self.bookmark = place
         self._progressed.notify()

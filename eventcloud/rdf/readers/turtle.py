@@ -9,6 +9,7 @@ gets all the text before a fault first, so the earliest fault is the one reporte
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from pyoxigraph import RdfFormat
 
@@ -37,6 +38,15 @@ def read_turtle(chunks: Iterator[str], format: RdfFormat, options: ReaderOptions
         yield from strings.restored(oxigraph.parse(text, format, options.base))
     except Fault as fault:
         raise iris.explained(fault) from None
+
+
+def harmless_quads(text: str, format: RdfFormat, limits: Limits) -> list[Quad] | None:
+    """The quads of a short text that needs no scan or repair. None leaves it to `read_turtle`."""
+    is_shallow = text.count("[") + text.count("(") <= limits.nesting_depth
+    if len(text) < LONG_STRING and is_shallow and "<<" not in text and "/." not in text:
+        with suppress(Fault, UnicodeError):
+            return list(oxigraph.parse(text, format))
+    return None
 
 
 class _Prescanner:

@@ -39,6 +39,9 @@ class Sequenced(Message, frozen=True, tag="sequenced"):
     epoch: int
     first: WholeNumber
     last: WholeNumber
+    is_pipelined: bool = False
+    """If so, it is answered once it is logged and all before it is committed. The next batch can
+    then travel while this one is being committed."""
 
 
 class Keyed(Message, frozen=True, tag="keyed"):

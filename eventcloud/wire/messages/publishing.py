@@ -67,6 +67,8 @@ class AwaitProgress(StreamRequest[None], frozen=True):
     tag = "AwaitProgress"
     sequence: int
     grant: Grant | None = None
+    until_done: bool = True
+    """If not, it is enough that they are committed."""
 
 
 class FlushSources(Request[list[str]], frozen=True):

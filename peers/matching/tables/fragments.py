@@ -5,9 +5,11 @@ from a quad pattern to its posting list: the subscriptions that have that patter
 """
 
 import zlib
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
+from itertools import accumulate, compress, count, repeat
 from operator import itemgetter
 from typing import Any, cast
 
@@ -100,9 +102,34 @@ class _PatternTable:
             for key in sorted(by_key.keys() & map(shape, triples))
         ]
 
+    def matching_all(self, batch: Batch) -> dict[PostingList, list[int]] | None:
+        """The changes that each list is `matching`, found without making a tuple for each triple.
+
+        It gives None for a batch that has removals, or a graph that some pattern names.
+        """
+        term_at, found = batch.terms.__getitem__, dict[PostingList, list[int]]()
+        if any(batch.removals) or not self._by_graph.keys().isdisjoint(map(term_at, batch.graphs)):
+            return None
+        ends = list(accumulate(batch.additions))
+        for shape, by_key in self._by_graph.get(None, {}).items():
+            lists: list[Any] = list(map(by_key.get, _keys_in(batch, shape)))
+            for row in compress(count(), lists):
+                indexes, index = found.setdefault(lists[row], []), bisect_right(ends, row)
+                if not indexes or indexes[-1] != index:
+                    indexes.append(index)
+        return found
+
 
 def _shape_of(pattern: Pattern) -> _KeyPicker:
     return _shape(*(position for position in range(3) if pattern[position] is not None))
+
+
+def _keys_in(batch: Batch, shape: _KeyPicker) -> Iterable[Any]:
+    """What the shape would pick from each triple."""
+    picked = shape(tuple(map(batch.terms.__getitem__, batch.triples[n::3]) for n in range(3)))
+    if not isinstance(picked, tuple):
+        return cast(Iterable[Term], picked)
+    return zip(*picked, strict=True) if picked else repeat((), len(batch.triples) // 3)
 
 
 @cache
@@ -138,8 +165,12 @@ class FragmentIndex:
 
     def hits(self, packed: bytes, *, by_place: bool = False, replace: bool = False) -> list[Hit]:
         """As `hits_of`. Changes that are packed by place count as new events."""
-        changes = Batch(packed).changes(by_place=by_place) if self._all else []
-        return self.hits_of(changes, replace=replace)
+        if self.is_empty:
+            return []
+        batch = Batch(packed)
+        if by_place and (found := self._anchors.matching_all(batch)) is not None:
+            return [Hit(posting_list.packed, some) for posting_list, some in found.items()]
+        return self.hits_of(batch.changes(by_place=by_place), replace=replace)
 
     def hits_of(self, changes: list[Change], *, replace: bool = False) -> list[Hit]:
         """For each fragment that is hit, its posting list and the changes that hit it."""
@@ -197,11 +228,12 @@ def install(tables: Tables, command: Install) -> None:
     present = "SELECT subscription FROM fragments WHERE subscription IN ({values})"
     for (subscription,) in tables.db.select_many(present, 1, list(new)):
         del new[subscription]
+    if tables.is_leader or FragmentIndex in tables.caches:
+        index = index_of(tables)  # now, rather than keep the next event waiting
+        for fragments in new.values():
+            index.add(fragments)
     rows = [x for subscription, fragments in new.items() for x in (subscription, dump(fragments))]
     tables.db.change_many("INSERT INTO fragments {values}", 2, rows)
-    if FragmentIndex in tables.caches:
-        for fragments in new.values():
-            index_of(tables).add(fragments)
 
 
 @command(Uninstall)

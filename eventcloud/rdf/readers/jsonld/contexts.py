@@ -17,6 +17,10 @@ from eventcloud.rdf.readers.jsonld.remote import RemoteContexts
 from eventcloud.rdf.readers.jsonld.syntax import CONTEXT_KEYWORDS, invalid
 
 _REMEMBERED = 256
+_SHARED_CHARACTERS = 16 * 1024
+
+_shared: dict[object, ActiveContext] = {}
+"""What outermost contexts have given in earlier documents, since each event repeats its own."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +42,24 @@ class ContextProcessor:
 
     def __init__(self, remote: RemoteContexts, base: str | None, limits: Limits) -> None:
         self._remote, self._base, self._limits = remote, base, limits
+        self.initial = ActiveContext(base)
         self._made: dict[object, tuple[ActiveContext, object]] = {}
         """Most nodes of a document repeat the contexts of those before them."""
         self._tried: set[str] = set()
 
     def embedded(self, active: ActiveContext, local: Any) -> ActiveContext:
         """The active context under a `@context` that the data holds."""
-        return self._remembered(active, local, repr(local), _Processing(self._base))
+        name, how = repr(local), _Processing(self._base)
+        if active is not self.initial or len(name) > _SHARED_CHARACTERS:
+            return self._remembered(active, local, name, how)
+        key = name, self._base, self._limits.nesting_depth
+        if (context := _shared.get(key)) is None:
+            context = self._remembered(active, local, name, how)
+            if not self._remote.was_used:
+                if len(_shared) >= _REMEMBERED:
+                    _shared.clear()
+                _shared[key] = context
+        return context
 
     def of_property(self, active: ActiveContext, scoped: ScopedContext) -> ActiveContext:
         """The active context for the values of a property that has a scoped context."""

@@ -16,7 +16,6 @@ from eventcloud.rdf.faults import Fault, too_deep
 from eventcloud.rdf.readers import ReaderOptions
 from eventcloud.rdf.readers.json_stream import JsonStream
 from eventcloud.rdf.readers.jsonld.contexts import ContextProcessor
-from eventcloud.rdf.readers.jsonld.definitions import ActiveContext
 from eventcloud.rdf.readers.jsonld.expansion import Expander
 from eventcloud.rdf.readers.jsonld.nodes import QuadWriter
 from eventcloud.rdf.readers.jsonld.remote import JsonLdContexts, RemoteContexts
@@ -74,8 +73,8 @@ class _Converter:
 
     def __init__(self, contexts: JsonLdContexts, options: ReaderOptions) -> None:
         base, limits, encode_iris = options
-        self._initial = ActiveContext(base)
         self._contexts = ContextProcessor(RemoteContexts(contexts, limits), base, limits)
+        self._initial = self._contexts.initial
         self._writer = QuadWriter(encode_iris)
         self._expander = Expander(self._contexts, self._writer.iri, limits)
 

@@ -22,9 +22,11 @@ class RemoteContexts:
         self._sources = {url.rstrip("/"): source for url, source in contexts.items()}
         self._limits = limits
         self.load = cache(self._load)
+        self.was_used = False
 
     def _load(self, url: str) -> Any:
         """The value of that document's `@context`."""
+        self.was_used = True
         if (source := self._sources.get(url.rstrip("/"))) is None:
             raise unsupported(
                 f"the remote context {excerpt(url, 200)} is not fetched; "
