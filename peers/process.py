@@ -14,7 +14,8 @@ from eventcloud.peers.control.elasticity.folders import peers_in
 from eventcloud.peers.peer import run_peer
 from eventcloud.peers.storage.disk import DataFolder
 from eventcloud.peers.storage.wal import WAL_FILE
-from eventcloud.peers.tuning import tune_allocator, tune_interpreter
+from eventcloud.peers.tuning import tune_allocator
+from eventcloud.tuning import tune_interpreter
 from eventcloud.waiting import task_group
 from eventcloud.wire.transport.network import Environment
 

@@ -1,9 +1,7 @@
-"""Settings of the interpreter and of glibc's allocator, for a process that runs a peer."""
+"""Settings of glibc's allocator, for a process that runs a peer."""
 
 import ctypes
-import gc
 import mmap
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -17,13 +15,6 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _MEMORY_REPORT = Path("/proc/self/statm")
 _LOOK_EVERY_S = 0.25
 _TRIM_FROM_BYTES, _TRIM_AGAIN_BYTES = 400 * MIB, 32 * MIB
-
-
-def tune_interpreter() -> None:
-    """Makes garbage collections rare and short, and has the disk thread yield the GIL sooner."""
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
-    sys.setswitchinterval(0.001)
 
 
 def tune_allocator() -> None:

@@ -151,6 +151,10 @@ class Store:
                 return schema_org.spelling_mismatch(pattern, other)
         return None
 
+    async def is_empty(self, graph: Term) -> bool:
+        """Concurrent calls share one request."""
+        return not await self._writer.size_of(graph)
+
     async def version_of(self, graph: Term) -> int:
         """The graph's present version, or 0 if it was never written."""
         return await self._session.call(reading.FindVersion(graph, None, _END_OF_TIME_MS))

@@ -5,11 +5,13 @@ transaction (see `wire.messages.transactions`), which the cloud runs once all of
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from itertools import chain, count
 
 import trio
 
-from eventcloud.errors import ConflictError, InputError
+from eventcloud.errors import AccessError, ConflictError, DiskFullError, InputError
+from eventcloud.gathering import Gathering
 from eventcloud.limits import MIB
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publishing.source import Publication, Source
@@ -21,7 +23,7 @@ from eventcloud.rdf.writing import nquads_size
 from eventcloud.wire.messages.append import UploadPart
 from eventcloud.wire.messages.fields import TRANSACTION
 from eventcloud.wire.messages.parts import deflated_parts
-from eventcloud.wire.messages.reading import CountQuads
+from eventcloud.wire.messages.reading import MOST_COUNTED_GRAPHS, CountGraphs
 from eventcloud.wire.messages.transactions import (
     Outcome,
     Precondition,
@@ -36,7 +38,7 @@ WHOLE_WRITE_BYTES = 16 * MIB
 _PART_BYTES = 2 * MIB
 _RUN_QUADS = 2000
 _LARGE_GRAPH_QUADS = 20_000
-_FEW_GRAPHS = 32
+_PATIENCE_S = 0.1
 _REMEMBERED_GRAPHS = 10_000
 
 Progress = Callable[[str, int, int | None], None]
@@ -64,8 +66,9 @@ class Writer:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._source = Source(session, None, is_for_puts=True)
+        self._counting = Gathering[Term, int](MOST_COUNTED_GRAPHS, _PATIENCE_S)
         self._small_graphs: dict[Term, None] = {}
-        """Those that it has lately replaced by a few quads."""
+        """Those that it has lately found small, or replaced by a few quads."""
 
     async def put(
         self,
@@ -94,23 +97,40 @@ class Writer:
         elif large or condition:
             await self._stage([held], graphs, large, condition, progress, total)
         elif held or graphs:
-            if self._source.failure:
-                self._source = Source(self._session, None, is_for_puts=True)
-            source = self._source
-            await source.submit(Publication.of(held, [], limits, replacing=graphs))
-            await source.flush()
+            await self._publish(Publication.of(held, [], limits, replacing=graphs))
             progress("storing", total, total)
         self._remember(graphs if total < _LARGE_GRAPH_QUADS else {})
         return total
 
+    async def _publish(self, publication: Publication) -> None:
+        """Concurrent puts share a batch. If that is refused, each finds out alone if it was why."""
+        if self._source.failure:
+            self._source = Source(self._session, None, is_for_puts=True)
+        source, sequence = self._source, 0
+        try:
+            await source.wait_until_durable(sequence := await source.submit(publication))
+        except (InputError, AccessError, DiskFullError):
+            if sequence == source.sequence == source.durable + 1:  # it was alone
+                raise
+            with closing(Source(self._session, None, is_for_puts=True)) as alone:
+                await alone.wait_until_durable(await alone.submit(publication))
+
+    async def size_of(self, graph: Term) -> int:
+        """How many quads the graph holds. Counting may stop once it is large."""
+        size = await self._counting.submit(graph, self._count)
+        size = (await self._count([graph]))[0] if size is None else size
+        self._remember({graph: None} if size < _LARGE_GRAPH_QUADS else {})
+        return size
+
+    async def _count(self, graphs: list[Term]) -> list[int]:
+        return await self._session.call(CountGraphs(graphs, _LARGE_GRAPH_QUADS))
+
     async def _large(self, graphs: list[Term]) -> list[Term]:
         """The graphs, if they are few and hold so much that others would notice the wait."""
         unknown = [graph for graph in graphs if graph not in self._small_graphs]
-        for graph in unknown[: len(graphs) if len(graphs) <= _FEW_GRAPHS else 1]:
-            request = CountQuads((None, None, None, graph), _LARGE_GRAPH_QUADS)
-            if await self._session.call(request) >= _LARGE_GRAPH_QUADS:
-                return graphs if len(graphs) <= _FEW_GRAPHS else []
-        return []
+        sizes = await self._count(unknown[:MOST_COUNTED_GRAPHS]) if unknown else [0]
+        is_large = max(sizes) >= _LARGE_GRAPH_QUADS and len(graphs) <= MOST_COUNTED_GRAPHS
+        return graphs if is_large else []
 
     def _remember(self, graphs: dict[Term, None]) -> None:
         if len(self._small_graphs) > _REMEMBERED_GRAPHS:

@@ -65,6 +65,12 @@ class QueryEntry(EntryService):
         )
         return (await reader.count(Count(patterns, request.cap)))[0]
 
+    @serves(reading.CountGraphs, rights=["read"])
+    async def _count_graphs(self, request: reading.CountGraphs, client: Connection) -> list[int]:
+        patterns: list[Pattern] = [(None, None, None, graph) for graph in request.graphs]
+        reader = await present_reader(self.router, patterns, client.grant)
+        return await reader.count(Count(patterns, request.cap))
+
     @serves(reading.ListGraphs, rights=["read"])
     async def _list_graphs(self, _: reading.ListGraphs, connection: Connection) -> list[Term]:
         return await (await present_reader(self.router, [ANY_QUAD], connection.grant)).graph_names()

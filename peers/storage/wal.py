@@ -64,6 +64,8 @@ class WriteAheadLog:
         """As they were when the file was opened."""
         self._heads: dict[ZoneId, tuple[HardState, Position]] = {}
         """What the table `logs` is known to hold, so that it is written only when that changes."""
+        self._ends: dict[ZoneId, int] = {}
+        """The table `entries` is known to hold none of a zone's from this number on."""
 
     @classmethod
     async def open(cls, disk: Disk) -> "WriteAheadLog":
@@ -105,6 +107,7 @@ class WriteAheadLog:
                     work()
             except BaseException:
                 self._heads.clear()
+                self._ends.clear()
                 raise
 
         async with self._lock:
@@ -123,7 +126,9 @@ class WriteAheadLog:
             db.execute("DELETE FROM entries WHERE zone = ? AND number <= ?", (zone, head[1].index))
         if write.tail:
             first, entries = write.tail
-            db.execute("DELETE FROM entries WHERE zone = ? AND number >= ?", (zone, first))
+            if self._ends.get(zone) != first:
+                db.execute("DELETE FROM entries WHERE zone = ? AND number >= ?", (zone, first))
+            self._ends[zone] = first + len(entries)
             rows = [x for n, entry in enumerate(entries, first) for x in (zone, n, dump(entry))]
             db.change_many("INSERT INTO entries {values}", 3, rows)
 

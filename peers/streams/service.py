@@ -129,8 +129,14 @@ class StreamService(LeaderService):
 
     async def _log_all(self, requests: list[list[Append]]) -> list[list[Appended | Error]]:
         command = commands.LogAppends([each for some in requests for each in some])
-        results = iter(await self.leadership.commit(command))
-        return [list(islice(results, len(some))) for some in requests]
+        results = await self.leadership.commit(command)
+        with trio.move_on_after(_GATHERING_S):  # the next entry's commit would wait for this one's
+            for append, result in zip(command.appends, results, strict=True):
+                with suppress(UnavailableError):
+                    if isinstance(result, Appended):
+                        await self._until_committed(append.source, result.sequence)
+        each = iter(results)
+        return [list(islice(each, len(some))) for some in requests]
 
     async def _admit(self, append: Append) -> bytes:
         """Checks the batch, and waits for room. Returns a digest of the leading parts it saw."""

@@ -41,7 +41,7 @@ class _PooledSession:
     opened: trio.Event = field(default_factory=trio.Event)
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     limits_read_at: float = field(default_factory=trio.current_time)
-    idle_stores: list[Store] = field(default_factory=list)
+    store: Store | None = None
 
 
 class Gateway:
@@ -73,15 +73,12 @@ class Gateway:
 
     @asynccontextmanager
     async def store(self, connection: HTTPConnection) -> AsyncIterator[Store]:
-        """A store for one request alone, so that a refused write fails nobody else's."""
+        """A store with the rights of the caller's token. Its users' puts travel together."""
         token = self._token(connection, None)
         pooled = self._pooled(token, self._free_slot(token))
         async with self._borrow(pooled) as session:
-            store = pooled.idle_stores.pop() if pooled.idle_stores else Store(session)
-            try:
-                yield store
-            finally:
-                pooled.idle_stores.append(store)
+            pooled.store = pooled.store or Store(session)
+            yield pooled.store
 
     def _free_slot(self, token: str) -> int:
         """The first of a token's sessions for stores that has room for another request."""

@@ -4,7 +4,8 @@ A peer answers None for an append of a batch that it could not simply take. That
 itself, which gives the error if there is one, and retries as usual.
 """
 
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -22,6 +23,8 @@ _OVERHEAD_BYTES = 200
 _PATIENCE_S = 0.1
 _ANNOUNCING_S = 1.0
 _MANY_FLUSHES = 3
+_SENDING_AT_ONCE = 256
+_LONGEST_TURN_S = 1.0
 
 
 class _Appender:
@@ -30,6 +33,7 @@ class _Appender:
             until_done: Gathering[Append, Appended](MIB, _PATIENCE_S)
             for until_done in (False, True)
         }
+        self.turns = trio.Semaphore(_SENDING_AT_ONCE)
         self.unflushed: dict[str, int] = {}
         """The last sequence of each open publisher that has one which is not known to be done."""
         self.flushes_in_a_row = 0
@@ -43,6 +47,26 @@ _appenders: WeakKeyDictionary[Session, _Appender] = WeakKeyDictionary()
 
 def _appender(session: Session) -> _Appender:
     return _appenders.get(session) or _appenders.setdefault(session, _Appender())
+
+
+@asynccontextmanager
+async def turn(session: Session) -> AsyncIterator[None]:
+    """Keeps a source waiting while many others are sending, so that its batch grows meanwhile.
+
+    It does not wait for long, since those may be held up by a zone that it does not need.
+    """
+    turns, has_turn = _appender(session).turns, True
+    try:
+        turns.acquire_nowait()
+    except trio.WouldBlock:
+        with trio.move_on_after(_LONGEST_TURN_S) as waiting:
+            await turns.acquire()
+        has_turn = not waiting.cancelled_caught
+    try:
+        yield
+    finally:
+        if has_turn:
+            turns.release()
 
 
 async def append(session: Session, batch: Append, *, until_done: bool = False) -> Appended:

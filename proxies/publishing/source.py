@@ -22,6 +22,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from eventcloud.errors import DiskFullError, Error, InputError, LimitError, UnavailableError
+from eventcloud.gathering import ExpectedCallers
 from eventcloud.limits import MIB, Limits
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publishing import appender
@@ -196,7 +197,7 @@ class Source(SourceBase):
             self._queue.append(publication)
             self._queued_bytes += publication.size_bytes
             sequence = self.sequence = self.sequence + 1
-        if was_empty:
+        if was_empty or self._is_for_puts:
             self._session.loop.soon(self._queued.notify)
         return sequence
 
@@ -250,11 +251,17 @@ class Source(SourceBase):
                 self._fail(type(error)(f"{error}{unsure if self.sequence > self.durable else ''}"))
 
     async def _send_all(self) -> NoReturn:
+        expected = ExpectedCallers()
         while True:
             with trio.move_on_after(_RENEW_EVERY_S):
                 await self._queued.until(lambda: self._queue)
-            if batch := self._take_batch():
-                await self._send(batch)
+            if self._queue:
+                await expected.wait(self._queue, self._queued)
+                async with appender.turn(self._session):
+                    started = trio.current_time()
+                    await self._send(batch := self._take_batch())
+                if self._is_for_puts:
+                    expected.note(len(batch) + len(self._queue), started)
             elif self.name.startswith(UNNAMED):  # the cloud forgets these once they fall silent
                 with suppress(UnavailableError):
                     await self._session.call_once(OpenSource(self.name, self._publisher_id, -1))

@@ -23,6 +23,7 @@ from eventcloud.proxies.connection.locating import find_addresses
 from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session
 from eventcloud.sparql.continuous.subscription import plan_subscription
 from eventcloud.subscription_options import since_ms
+from eventcloud.tuning import tune_interpreter
 from eventcloud.wire.messages.fields import check_name
 
 _MQTT_SPELLING = re.compile(r"/\{source\}|(^|[./])[#+]($|[./])")
@@ -97,6 +98,7 @@ def bridge(
         text = read_sparql(query, "query")
         plan_subscription(query := text.text, name=text.name)
     source, target = (End(each, name or "", query, since, options) for each in locations)
+    tune_interpreter()
     trio.run(_run, source, target, clients)
 
 

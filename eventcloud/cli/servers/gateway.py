@@ -1,6 +1,5 @@
 """The command that runs the HTTP gateway."""
 
-import sys
 from typing import Any
 
 import click
@@ -16,6 +15,7 @@ from eventcloud.cli.servers.options import (
 from eventcloud.cli.servers.process import serve
 from eventcloud.proxies.connection.locating import find_addresses
 from eventcloud.proxies.gateway.config import GatewayConfig
+from eventcloud.tuning import tune_interpreter
 from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS
 
 
@@ -49,5 +49,5 @@ def gateway(cloud: str | None, timeout: float, **given: Any) -> None:
     from eventcloud.proxies.gateway.app import run_gateway
 
     config = GatewayConfig(cloud=",".join(find_addresses(cloud)), timeout_s=timeout, **given)
-    sys.setswitchinterval(0.001)  # a thread that parses a large body hands the GIL back sooner
+    tune_interpreter()
     trio.run(serve, "gateway", run_gateway, config)

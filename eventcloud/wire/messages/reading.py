@@ -1,6 +1,8 @@
 """A client's requests to read quads by pattern, now or in the past, and to evaluate SPARQL."""
 
-from typing import Any, Self, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
+
+from msgspec import Meta
 
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.wire.codec import Message, Reply, Request
@@ -15,6 +17,9 @@ def join_quads(quads: list[Quad]) -> str:
 def split_quads(text: str) -> list[Quad]:
     terms = iter(text.split("\n") if text else ())
     return list(zip(terms, terms, terms, terms, strict=True))
+
+
+MOST_COUNTED_GRAPHS = 32
 
 
 class QuadPage(Message, frozen=True):
@@ -48,6 +53,14 @@ class CountQuads(Request[int], frozen=True):
     pattern: Pattern
     cap: int | None = None
     version: WholeNumber | None = None
+
+
+class CountGraphs(Request[list[int]], frozen=True):
+    """How many quads each graph holds. Each zone stops at `cap`."""
+
+    tag = "CountGraphs"
+    graphs: Annotated[list[Term], Meta(min_length=1, max_length=MOST_COUNTED_GRAPHS)]
+    cap: WholeNumber
 
 
 class ListGraphs(Request[list[Term]], frozen=True):

@@ -120,7 +120,7 @@ async def _check_writable(request: Request, graph: Term) -> None:
 
 async def _is_empty(store: Store, graph: Term) -> bool:
     try:
-        return not await store.count((None, None, None, graph), cap=1)
+        return await store.is_empty(graph)
     except AccessError:
         return False  # one who may only write is not told
 
