@@ -42,6 +42,10 @@ _BATCH_BYTES = 2 * MIB
 _QUEUE_BYTES = 8 * MIB
 _SMALLEST_BYTES = 64
 _RENEW_EVERY_S = 600.0
+_STEADY_FLOW = 2
+"""If so many have come during one round trip, the next batch waits, unless someone waits for it."""
+_REST_ROUNDS, _LONGEST_REST_S = 2, 0.012
+_WORTH_SENDING_BYTES = MIB // 2
 
 
 class Publication(Struct, gc=False):
@@ -162,7 +166,7 @@ class Source(SourceBase):
         self._logged = _Place(0, "")
         """The end of the last batch that the stream has, which may not be committed yet."""
         self._epoch = 0
-        self._flushed = 0
+        self._flushed = self._awaited = 0
         self._queue: deque[Publication] = deque()
         self._queued_bytes = 0
         self._lock = threading.Lock()
@@ -193,11 +197,12 @@ class Source(SourceBase):
             self._raise_if_failed()
             if self._queued_bytes > _QUEUE_BYTES or not self.is_open:
                 return None
-            was_empty = not self._queue
+            before_bytes = self._queued_bytes
             self._queue.append(publication)
             self._queued_bytes += publication.size_bytes
             sequence = self.sequence = self.sequence + 1
-        if was_empty or self._is_for_puts:
+        has_filled = before_bytes <= _WORTH_SENDING_BYTES < before_bytes + publication.size_bytes
+        if not before_bytes or has_filled or self._is_for_puts:
             self._session.loop.soon(self._queued.notify)
         return sequence
 
@@ -213,6 +218,8 @@ class Source(SourceBase):
         return sequence
 
     async def wait_until_durable(self, sequence: int) -> None:
+        self._awaited = max(self._awaited, sequence)
+        self._queued.notify()
         while self.durable < sequence:
             self._raise_if_failed()
             await self._progressed.wait()
@@ -262,9 +269,18 @@ class Source(SourceBase):
                     await self._send(batch := self._take_batch())
                 if self._is_for_puts:
                     expected.note(len(batch) + len(self._queue), started)
+                elif len(self._queue) >= _STEADY_FLOW:
+                    await self._rest(trio.current_time() - started)
             elif self.name.startswith(UNNAMED):  # the cloud forgets these once they fall silent
                 with suppress(UnavailableError):
                     await self._session.call_once(OpenSource(self.name, self._publisher_id, -1))
+
+    async def _rest(self, round_s: float) -> None:
+        """Small batches back to back would keep the peers busy however slow the flow is."""
+        with trio.move_on_after(min(_REST_ROUNDS * round_s, _LONGEST_REST_S)):
+            await self._queued.until(
+                lambda: self._awaited > self.durable or self._queued_bytes > _WORTH_SENDING_BYTES
+            )
 
     def _take_batch(self) -> list[Publication]:
         batch: list[Publication] = []
