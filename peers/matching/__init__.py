@@ -12,6 +12,7 @@ From a prepared batch to its notifications:
 
 The stream then delivers those to their mailboxes, where `peers.subscriptions` goes on.
 
-Beside that path, hits.py asks the zones again about extensions and replaces, background.py caches
-stored graphs, forwarding.py serves bridges, and proofs.py serves subscribers that verify.
+Beside that path, hits.py and narrowing.py ask the zones again about extensions and replaces,
+background.py caches stored graphs, forwarding.py serves bridges, and proofs.py serves
+subscribers that verify.
 """

@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from math import inf
 
 from eventcloud.errors import InputError
@@ -65,6 +66,10 @@ class _Postings:
                     ranges[spelling, sign].append((*ends, posting.subscription))
         self.guarded = [(p, _Thresholds(sign, some)) for (p, sign), some in ranges.items()]
 
+    @cached_property
+    def ids(self) -> set[str]:
+        return {subscription.id for subscription in self.everyone}
+
     def admitting_any_size(self, event: list[Triple]) -> Iterator[StoredSubscription]:
         """Those for whom the event states a unit that their guards do not allow for."""
         statements = list({(p, o): None for _, p, o in event if p in UNIT_PREDICATES})
@@ -94,6 +99,9 @@ class CandidateFinder:
     def size(self, hit: Iterable[bytes]) -> int:
         """How many subscriptions these posting lists hold together."""
         return sum([len(self._unpack(packed).everyone) for packed in hit])
+
+    def is_among(self, planned: PlannedSubscription, hit: Iterable[bytes]) -> bool:
+        return any(planned.id in self._unpack(packed).ids for packed in hit)
 
     def admitting(self, hit: Iterable[bytes], event: list[Triple]) -> list[PlannedSubscription]:
         """The subscriptions in these posting lists whose guards a new event passes."""

@@ -33,16 +33,25 @@ async def find_hits(
             as_new.append(Change(change.graph, 1, change.added, removed, change.place))
         if change.version > 1 and (of_replaces or not each.replaces):
             (replaces if each.replaces else extensions).append(change)
-    for changes, hits in (
-        (as_new, stream_slice.anchor_hits),
-        (extensions, stream_slice.change_hits),
-        (replaces, stream_slice.change_hits),
-    ):
-        for run in stream_slice.runs(changes) if changes else ():
-            for asked, found in await find(run, changes is replaces):
-                for hit in found:
-                    for index in hit.changes:
-                        hits[asked[index].place][hit.posting_list] = None
+    await note_hits(stream_slice, find, as_new, stream_slice.anchor_hits)
+    await note_hits(stream_slice, find, extensions, stream_slice.change_hits)
+    await note_hits(stream_slice, find, replaces, stream_slice.change_hits, are_replaces=True)
+
+
+async def note_hits(
+    stream_slice: StreamSlice,
+    find: Finder,
+    changes: list[Change],
+    hits: dict[int, dict[bytes, None]],
+    *,
+    are_replaces: bool = False,
+) -> None:
+    """Adds what each change hits to `hits`, under its place."""
+    for run in stream_slice.runs(changes) if changes else ():
+        for asked, found in await find(run, are_replaces):
+            for hit in found:
+                for index in hit.changes:
+                    hits[asked[index].place][hit.posting_list] = None
 
 
 async def in_zones(

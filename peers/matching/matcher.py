@@ -23,7 +23,7 @@ from eventcloud.peers.matching.lookups import Lookup, Lookups, limited_to
 from eventcloud.peers.matching.notifications import Matching, NotificationBuilder, Outcome
 from eventcloud.peers.matching.plans import PlannedSubscription
 from eventcloud.peers.overlay.router import OnDelay
-from eventcloud.peers.streams.slices import Portion, PublishedChange, StreamSlice
+from eventcloud.peers.streams.slices import Narrowed, Portion, PublishedChange, StreamSlice
 from eventcloud.peers.subscriptions.commands import Run
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import Change
@@ -50,6 +50,7 @@ class Matcher:
     def __init__(self, leadership: Leadership) -> None:
         self._leadership = leadership
         self._finder = CandidateFinder()
+        self.size_of = self._finder.size
 
     def portions(self, stream_slice: StreamSlice) -> Iterator[Portion]:
         """Cuts the slice between publications, so that each portion has boundedly many matches."""
@@ -61,7 +62,9 @@ class Matcher:
                 yield Portion(stream_slice, portion)
                 portion, reach = [], 0
             portion.append(published)
-            for hit in anchors.get(published.change.place), others.get(published.change.place):
+            place = published.change.place
+            narrowed = stream_slice.narrowed.get(place)
+            for hit in narrowed[1:] if narrowed else (anchors.get(place), others.get(place)):
                 reach += self._finder.size(hit) if hit else 0
         if reach:
             yield Portion(stream_slice, portion)
@@ -135,6 +138,8 @@ class _Round:
             if change.version > 1:
                 if published.replaces:
                     yield from self._matches_of_replace(finder, index)
+                elif narrowed := self._slice.narrowed.get(change.place):
+                    yield from self._matches_of_narrowed(finder, index, narrowed)
                 else:
                     self._add_to_runs(runs[change.graph], index)
                 continue
@@ -169,6 +174,16 @@ class _Round:
             candidates = finder.admitting(hit, change.added)
         if others := self._slice.change_hits.get(change.place):
             candidates += (each for each, _ in finder.everyone({each: [index] for each in others}))
+        for planned in dict.fromkeys(candidates):
+            yield self._single(planned, index, None)
+
+    def _matches_of_narrowed(
+        self, finder: CandidateFinder, index: int, narrowed: Narrowed
+    ) -> Iterator[_Match]:
+        hit = self._slice.change_hits[self._published[index].change.place]
+        admitted = finder.admitting(narrowed.anchor_hits, narrowed.content)
+        candidates = [each for each in admitted if finder.is_among(each, hit)]
+        candidates += (each for each, _ in finder.everyone({e: [index] for e in narrowed.exempt}))
         for planned in dict.fromkeys(candidates):
             yield self._single(planned, index, None)
 

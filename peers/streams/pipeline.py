@@ -28,6 +28,7 @@ from eventcloud.peers.access.internal import is_internal
 from eventcloud.peers.commits.keys import CommitKey
 from eventcloud.peers.matching.hits import find_hits, in_zones
 from eventcloud.peers.matching.matcher import Matcher
+from eventcloud.peers.matching.narrowing import narrow_extensions
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.streams.backlog import Backlog, Stage
 from eventcloud.peers.streams.batches import Span
@@ -253,16 +254,14 @@ class Pipeline:
     async def _find_hits(self, commit: Commit, stream_slice: StreamSlice) -> None:
         assert commit.key is not None
         router, was_prepared = self._leadership.router, commit.was_prepared(stream_slice)
+        reader = QuadReader(router, commit.key, commit.on_delay)
         if not stream_slice.is_loaded:
             await stream_slice.load(self._leadership)
-            reader = QuadReader(router, commit.key, commit.on_delay)
             await self.replacer.expand(stream_slice, reader)
-        await find_hits(
-            stream_slice,
-            partial(in_zones, router, commit.on_delay),
-            has_anchors=was_prepared,
-            of_replaces=commit.sees_removals or not was_prepared,
-        )
+        find = partial(in_zones, router, commit.on_delay)
+        of_replaces = commit.sees_removals or not was_prepared
+        await find_hits(stream_slice, find, has_anchors=was_prepared, of_replaces=of_replaces)
+        await narrow_extensions(stream_slice, find, reader, self.matcher.size_of)
 
     async def _notify(self, work: _Work, stream_slice: StreamSlice) -> None:
         key = work.commit.key

@@ -42,6 +42,17 @@ class PublishedChange(Struct, gc=False):
     """All that the graph held before a replace, if that is at hand."""
 
 
+class Narrowed(NamedTuple):
+    """Which of the subscriptions that an extension has hit can have a new solution."""
+
+    content: list[Triple]
+    """At least all that the graph holds after it."""
+    anchor_hits: dict[bytes, None]
+    """What that content hits as a new event."""
+    exempt: dict[bytes, None]
+    """The posting lists of those that must look at it anyway, as they react to removals."""
+
+
 class Portion(NamedTuple):
     """The part of a slice that is matched at once. A change goes by its index in `published`."""
 
@@ -63,6 +74,7 @@ class StreamSlice:
         """By place, the packed posting lists that the change hits if taken for a new event."""
         self.change_hits: dict[int, dict[bytes, None]] = defaultdict(dict)
         """Those whose subscriptions must look at the change to the graph, whatever their guards."""
+        self.narrowed: dict[int, Narrowed] = {}
 
     async def load(self, leadership: Leadership) -> None:
         if self.is_loaded:
@@ -98,7 +110,7 @@ class StreamSlice:
     def shrink(self) -> None:
         """Lets go of the quads."""
         self.spans = [span._replace(batch=None) for span in self.spans]
-        self.published, self.is_loaded = [], False
+        self.published, self.is_loaded, self.narrowed = [], False, {}
 
     def set_versions(self, versions: dict[int, int]) -> None:
         self.versions |= versions
