@@ -32,6 +32,25 @@ async def test_what_comes_during_a_round_goes_in_the_next_up_to_its_size(autojum
     assert rounds == [[0], [1, 2, 3], [4, 5]]
 
 
+async def test_many_callers_who_come_back_fall_into_step(autojump_clock):
+    gathering, sizes = Gathering(99, 1), []
+
+    async def send(items):
+        sizes.append(len(items))
+        await trio.sleep(0.02)
+        return items
+
+    async def call(number):
+        for _ in range(5):
+            await trio.sleep(0.001 * number)
+            await gathering.submit(number, send)
+
+    async with trio.open_nursery() as tasks:
+        for number in range(1, 9):
+            tasks.start_soon(call, number)
+    assert sizes == [1, 8, 8, 8, 8, 7]
+
+
 async def test_only_the_sender_of_a_failed_round_sees_its_error(autojump_clock):
     async def send(items):
         await trio.sleep(1)

@@ -63,9 +63,11 @@ class _TextFile:
         return self._current.read(size)
 
 
-def parse(text: str | Iterator[str], format: RdfFormat, base: str | None = None) -> Iterator[Quad]:
+def parse(
+    text: str | bytes | Iterator[str], format: RdfFormat, base: str | None = None
+) -> Iterator[Quad]:
     """The quads that pyoxigraph finds in the text. RDF 1.2 features are refused by name."""
-    source = text if isinstance(text, str) else cast(IO[bytes], _TextFile(text))
+    source = text if isinstance(text, str | bytes) else cast(IO[bytes], _TextFile(text))
     try:
         for quad in pyoxigraph.parse(source, format, base_iri=base and as_base(base)):
             node, graph = quad.object, str(quad.graph_name)

@@ -45,7 +45,7 @@ def harmless_quads(text: str, format: RdfFormat, limits: Limits) -> list[Quad] |
     is_shallow = text.count("[") + text.count("(") <= limits.nesting_depth
     if len(text) < LONG_STRING and is_shallow and "<<" not in text and "/." not in text:
         with suppress(Fault, UnicodeError):
-            return list(oxigraph.parse(text, format))
+            return list(oxigraph.parse(text.encode(), format))
     return None
 
 

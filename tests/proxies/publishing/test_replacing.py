@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -142,3 +143,16 @@ def test_many_subscriptions_are_made_at_once(device):
     assert [heard(made[n], 1) for n in (7, 30)] == [[(1, [7])], [(2, [30])]]
     for each in made:
         each.unsubscribe()
+
+
+def test_a_refused_put_fails_no_other_that_shared_its_batch(device):
+    def put(number):
+        graph = "urn:eventcloud:audit:0" if number % 4 == 0 else device.graph
+        try:
+            return device.store.put(device.state(number), "turtle", graph=graph)
+        except eventcloud.InputError:
+            return 0
+
+    with ThreadPoolExecutor(16) as threads:
+        assert list(threads.map(put, range(64))) == [0, 1, 1, 1] * 16
+    assert len(device.values()) == len(device.store.versions(device.graph)) == 48

@@ -134,28 +134,36 @@ def reserve_nothing(patch):
     patch.setattr(Commit, "reserve", lambda commit, _: reserve(commit, []))
 
 
-def ledger_failure_of(seed):
-    """With a busy ledger, slow links, and leaders that change often."""
+def ledger_failure_of(seed, changes):
     others = {"takers": 0, "workers": 0, "timings": (), "derives": False, "backs_up": False}
-    faults = {"fault_weights": {"crash": 2, "one-way partition": 1}, "fault_gap_s": 0.8}
-    busy = {"bookkeepers": 3, "write_gap_s": 0.3, "sources": 1, "subscribers": 1, "delay_s": 0.02}
-    plan = replace(plan_for(seed), storm_s=6, **others, **faults, **busy)
-    return run_plan(seed, plan).failure or ""
+    return run_plan(seed, replace(plan_for(seed), bookkeepers=3, **others, **changes)).failure or ""
+
+
+BUSY_ON_SLOW_LINKS = {"write_gap_s": 0.3, "sources": 1, "subscribers": 1, "delay_s": 0.02}
+BUSY_ON_SLOW_LINKS |= {"storm_s": 6, "fault_gap_s": 0.8}
+BUSY_ON_SLOW_LINKS["fault_weights"] = {"crash": 2, "one-way partition": 1}
 
 
 @pytest.mark.parametrize(
-    "plant", [reveal_before_the_key_is_logged, forget_the_clock, reserve_nothing]
+    ("plant", "changes"),
+    [
+        (reveal_before_the_key_is_logged, BUSY_ON_SLOW_LINKS),
+        (forget_the_clock, {}),
+        (reserve_nothing, {}),
+    ],
+    ids=["reveal", "clock", "reservation"],
 )
-def test_a_planted_bug_in_the_order_is_caught(plant):
+def test_a_planted_bug_in_the_order_is_caught(plant, changes):
     plans = ((seed, plan_for(seed)) for seed in range(1, 1000))
     seeds = [seed for seed, p in plans if p.peers == 3 and is_short(p) and has_many("crash")(p)]
     promises = "whole: ", "atomic: ", "in real-time order: "
     with pytest.MonkeyPatch.context() as patch:
         plant(patch)
-        searched = seeds[:_SEEDS_SEARCHED]
-        caught = next((s for s in searched if ledger_failure_of(s).startswith(promises)), None)
+        caught = next(
+            (s for s in seeds if ledger_failure_of(s, changes).startswith(promises)), None
+        )
     assert caught is not None
-    assert not ledger_failure_of(caught)
+    assert not ledger_failure_of(caught, changes)
 
 
 def test_the_group_rule_catches_an_acknowledgement_that_is_not_kept(monkeypatch):
