@@ -10,7 +10,7 @@ from itertools import chain, count
 
 import trio
 
-from eventcloud.errors import AccessError, ConflictError, DiskFullError, InputError
+from eventcloud.errors import AccessError, ConflictError, Error, InputError
 from eventcloud.gathering import Gathering
 from eventcloud.limits import MIB
 from eventcloud.proxies.connection.session import Session
@@ -37,7 +37,9 @@ WHOLE_WRITE_BYTES = 16 * MIB
 """A put up to this size, as N-Quads, is one publication."""
 _PART_BYTES = 2 * MIB
 _RUN_QUADS = 2000
-_LARGE_GRAPH_QUADS = 20_000
+_LARGE_GRAPH_QUADS = 250_000
+"""A replace of so many removes them beforehand, so that no reader waits while that is done."""
+_STUCK_S = 1.0
 _PATIENCE_S = 0.1
 _REMEMBERED_GRAPHS = 10_000
 
@@ -103,17 +105,23 @@ class Writer:
         return total
 
     async def _publish(self, publication: Publication) -> None:
-        """Concurrent puts share a batch. If that is refused, each finds out alone if it was why."""
-        if self._source.failure:
+        """Concurrent puts share a batch, but one that is refused or stuck must fail no other."""
+        if self._source.failure or trio.current_time() - self._source.sending_since > _STUCK_S:
             self._source = Source(self._session, None, is_for_puts=True)
-        source, sequence = self._source, 0
+        source = self._source
+        sequence = await source.submit(publication)
         try:
-            await source.wait_until_durable(sequence := await source.submit(publication))
-        except (InputError, AccessError, DiskFullError):
-            if sequence == source.sequence == source.durable + 1:  # it was alone
+            await source.wait_until_durable(sequence)
+        except Error as error:
+            was_alone = sequence == source.sent == source.durable + 1
+            is_refusal = isinstance(error, InputError | AccessError)  # so none of it was logged
+            if sequence <= source.sent and (was_alone or not is_refusal):
                 raise
             with closing(Source(self._session, None, is_for_puts=True)) as alone:
                 await alone.wait_until_durable(await alone.submit(publication))
+        finally:
+            if source is not self._source and source.durable == source.sequence:
+                source.close()
 
     async def size_of(self, graph: Term) -> int:
         """How many quads the graph holds. Counting may stop once it is large."""

@@ -6,19 +6,23 @@ event. So a small graph is read once, and looked up in the index as new events a
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import suppress
 
+from eventcloud.errors import SnapshotGoneError
 from eventcloud.peers.matching.hits import Finder, note_hits
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.streams.slices import Narrowed, StreamSlice
 from eventcloud.rdf.batch import Change
-from eventcloud.rdf.pacing import runs_of
+from eventcloud.rdf.pacing import batched_by_size, runs_of
 from eventcloud.rdf.terms import Pattern, Term, Triple
 from eventcloud.sparql.steps import Count, Scan
 
 _MANY_SUBSCRIPTIONS = 32
 _SMALL_GRAPH_TRIPLES = 2000
 _GRAPHS_AT_ONCE = 100
+_TRIPLES_AT_ONCE = 8000
+_CHARACTERS_AT_ONCE = 4_000_000
 
 
 async def narrow_extensions(
@@ -39,8 +43,7 @@ async def narrow_extensions(
         if each.replaces:
             crowded.pop(each.change.graph, None)
         removed[each.change.graph] += each.change.removed
-    for graphs in runs_of(list(crowded), _GRAPHS_AT_ONCE):
-        contents = await _small_graphs(reader, graphs)
+    async for contents in _small_graphs(reader, list(crowded)):
         events = [
             Change(graph, 1, [*triples, *removed[graph]], [], place)
             for place, (graph, triples) in enumerate(contents.items())
@@ -55,13 +58,31 @@ async def narrow_extensions(
                 stream_slice.narrowed[change.place] = narrowed
 
 
-async def _small_graphs(reader: QuadReader, graphs: Iterable[Term]) -> dict[Term, list[Triple]]:
-    patterns: list[Pattern] = [(None, None, None, graph) for graph in graphs]
-    sizes = await reader.count(Count(patterns, _SMALL_GRAPH_TRIPLES))
-    patterns = [each for each, n in zip(patterns, sizes, strict=True) if n < _SMALL_GRAPH_TRIPLES]
-    contents: dict[Term, list[Triple]] = {each[3] or "": [] for each in patterns}
-    if patterns:
-        async for quads in reader.pages(Scan(patterns)):
-            for s, p, o, graph in quads:
-                contents[graph].append((s, p, o))
+async def _small_graphs(
+    reader: QuadReader, graphs: list[Term]
+) -> AsyncIterator[dict[Term, list[Triple]]]:
+    """A few at a time. There are none once matching is so late that its snapshot has gone."""
+    with suppress(SnapshotGoneError):
+        for some in runs_of(graphs, _GRAPHS_AT_ONCE):
+            sizes = await reader.count(Count(_patterns(some), _SMALL_GRAPH_TRIPLES))
+            small = [
+                each for each in zip(some, sizes, strict=True) if each[1] < _SMALL_GRAPH_TRIPLES
+            ]
+            for batch in batched_by_size(small, lambda each: each[1], _TRIPLES_AT_ONCE):
+                yield await _contents(reader, [graph for graph, _ in batch])
+
+
+async def _contents(reader: QuadReader, graphs: list[Term]) -> dict[Term, list[Triple]]:
+    """Of all those graphs, or of none if their terms are too long."""
+    contents: dict[Term, list[Triple]] = {graph: [] for graph in graphs}
+    characters = 0
+    async for quads in reader.pages(Scan(_patterns(graphs))):
+        for s, p, o, graph in quads:
+            contents[graph].append((s, p, o))
+            if (characters := characters + len(s) + len(p) + len(o)) > _CHARACTERS_AT_ONCE:
+                return {}
     return contents
+
+
+def _patterns(graphs: Iterable[Term]) -> list[Pattern]:
+    return [(None, None, None, graph) for graph in graphs]

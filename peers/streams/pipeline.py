@@ -257,7 +257,11 @@ class Pipeline:
         reader = QuadReader(router, commit.key, commit.on_delay)
         if not stream_slice.is_loaded:
             await stream_slice.load(self._leadership)
-            await self.replacer.expand(stream_slice, reader)
+            try:
+                await self.replacer.expand(stream_slice, reader)
+            except BaseException:
+                stream_slice.shrink()  # or the next attempt would take its replaces for expanded
+                raise
         find = partial(in_zones, router, commit.on_delay)
         of_replaces = commit.sees_removals or not was_prepared
         await find_hits(stream_slice, find, has_anchors=was_prepared, of_replaces=of_replaces)

@@ -1,6 +1,6 @@
 """The kinds of transaction: what each may read and write, and how it is evaluated."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Container
 from functools import partial
 from typing import NamedTuple
 
@@ -66,13 +66,17 @@ class Action:
         """Its last batch, if it has one, and its outcome. `before` is the state that it follows."""
         return None, Outcome()
 
-    async def _stage_removals(self, patterns: list[Pattern]) -> None:
+    async def _stage_removals(self, patterns: list[Pattern], staying: Container[Quad] = ()) -> None:
         """If there are many matches. Removing one that is gone by the commit does no harm."""
         through = await choose_snapshot(self._router, boxes_of(patterns))
         reader = QuadReader(self._router, through, grant=self._grant)
         if sum(await reader.count(Count(patterns, _MANY_QUADS))) >= self._many_quads:
             self.cleared_at = through.time
-            if last := await self._remove(reader.pages(Scan(patterns)), _STAGED_BYTES):
+            going = (
+                [quad for quad in page if quad not in staying]
+                async for page in reader.pages(Scan(patterns))
+            )
+            if last := await self._remove(going, _STAGED_BYTES):
                 await self._staging.add(last)
 
     @property
@@ -101,8 +105,10 @@ class Writing(Action):
     async def stage(self) -> None:
         if graphs := self._write.replaced:
             check_writable(prefixes_of(self._grant), graphs)
+            counts = self._write.parts
             await self._stage_removals(
-                [(None, None, None, graph) for graph in dict.fromkeys(graphs)]
+                [(None, None, None, graph) for graph in dict.fromkeys(graphs)],
+                await self._staging.added_by_upload(1, counts[0]) if len(counts) == 1 else (),
             )
         for upload, count in enumerate(self._write.parts, 1):
             await self._staging.take_upload(upload, count)

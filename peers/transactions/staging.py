@@ -14,6 +14,8 @@ from eventcloud.peers.streams.tables import parts
 from eventcloud.peers.transactions.commands import StagedBatch
 from eventcloud.peers.transactions.tables.commits import append_of
 from eventcloud.peers.zones.leadership import Leadership
+from eventcloud.rdf.batch import Batch
+from eventcloud.rdf.terms import Quad
 from eventcloud.waiting import paced
 from eventcloud.wire.messages.append import UploadPart
 from eventcloud.wire.messages.parts import PART_BYTES
@@ -33,14 +35,23 @@ class Staging:
         self._time_ms = leadership.environment.now_ms()
 
     async def take_upload(self, upload: int, count: int) -> None:
-        """Checks one of the client's batches, and prepares it."""
+        """Prepares one of the client's batches."""
+        leading = await self._checked_upload(upload, count)
+        digest = await paced(parts.digesting(leading))
+        await self._add(b"".join(leading), StagedBatch(upload, count, digest))
+
+    async def added_by_upload(self, upload: int, count: int) -> set[Quad]:
+        batch = await paced(Batch.opening(b"".join(await self._checked_upload(upload, count))))
+        changes = await paced(batch.unpacking(by_place=True))
+        return {(s, p, o, change.graph) for change in changes for s, p, o in change.added}
+
+    async def _checked_upload(self, upload: int, count: int) -> list[bytes]:
         append = append_of(self._source, StagedBatch(upload, count, b""))
         leading = await self._leadership.read_local(parts.leading, append)
         if len(leading) != count:
             raise InputError("parts of a write are missing: it may take an hour at most to send")
-        packed = b"".join(leading)
-        await paced(self._leadership.service(StreamService).checking(append, packed))
-        await self._add(packed, StagedBatch(upload, count, await paced(parts.digesting(leading))))
+        await paced(self._leadership.service(StreamService).checking(append, b"".join(leading)))
+        return leading
 
     async def add(self, packed: bytes, *, is_last: bool = False) -> None:
         """Adds a batch that was made here. The last one, if small, goes into the commit's entry."""

@@ -15,6 +15,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from itertools import chain
+from math import inf
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import trio
@@ -162,6 +163,10 @@ class Source(SourceBase):
         """Of the last publication taken, sent or not."""
         self.durable = 0
         """Of the last publication that the stream has acknowledged."""
+        self.sent = 0
+        """Of the last publication that may have reached the stream."""
+        self.sending_since = inf
+        """While a batch is in flight."""
         self.bookmark = ""
         self._logged = _Place(0, "")
         """The end of the last batch that the stream has, which may not be committed yet."""
@@ -265,8 +270,9 @@ class Source(SourceBase):
             if self._queue:
                 await expected.wait(self._queue, self._queued)
                 async with appender.turn(self._session):
-                    started = trio.current_time()
+                    started = self.sending_since = trio.current_time()
                     await self._send(batch := self._take_batch())
+                    self.sending_since = inf
                 if self._is_for_puts:
                     expected.note(len(batch) + len(self._queue), started)
                 elif len(self._queue) >= _STEADY_FLOW:
@@ -301,6 +307,7 @@ class Source(SourceBase):
                 changes.append(change)
         before = self._logged
         first, last = before.sequence + 1, before.sequence + len(batch)
+        self.sent = last
         packed, bookmark = await paced(packing(changes, by_place=True)), batch[-1].bookmark
         is_pipelined = len(packed) > appender.SMALL_BYTES and not self._is_for_puts
         kind = Sequenced(self._epoch, first, last, is_pipelined)
