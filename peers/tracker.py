@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 INTRODUCED_PEERS = 16
 _ANNOUNCE_EVERY_S = 5.0
+_SILENT_AFTER_S = 3 * _ANNOUNCE_EVERY_S
 _REDIAL_AFTER_S = 1.0
 
 
@@ -63,6 +64,7 @@ class _Tracker:
     ) -> Introduction:
         if not isinstance(request, Introduce):
             raise ProtocolError("a tracker only introduces peers")
+        self._drop_silent()
         cloud = next((each.remote.cloud for each in self._announced), "")
         if caller := connection.remote.peer:
             if cloud not in ("", connection.remote.cloud):
@@ -77,6 +79,12 @@ class _Tracker:
             raise Error(refusal)
         peers = self._random.sample(peers, min(len(peers), INTRODUCED_PEERS))
         return Introduction(cloud, peers, revoked=revoked.entries)
+
+    def _drop_silent(self) -> None:
+        """A peer that has lost power leaves its connection open, and would be named for hours."""
+        for silent in [each for each in self._announced if each.idle_s > _SILENT_AFTER_S]:
+            del self._announced[silent]
+            silent.close()
 
     def _revoked(self) -> RevokedCertificates:
         """The certificates that a majority of the others say are revoked.
