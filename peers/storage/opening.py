@@ -83,7 +83,9 @@ def load_tables(disk: Disk, db: Database, name: str, verify: bool) -> Tables:
             raise
         raise DamageError(f"{name}.sqlite is damaged: {error}") from None
     db.execute("PRAGMA temp_store = MEMORY")
-    return Tables(db, load(record, ZoneState), SharedFile(db, name, disk.segment_rows))
+    return Tables(
+        db, load(record, ZoneState), SharedFile(db, name, disk.segment_rows, disk.free_bytes)
+    )
 
 
 def _logged_progress(name: str) -> Progress:

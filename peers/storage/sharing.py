@@ -5,8 +5,9 @@ merge of segments, must not keep them waiting. So it takes note of what to read 
 later locks the file just for each row that it fetches.
 """
 
+import sys
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Protocol
 from weakref import WeakSet
@@ -28,11 +29,19 @@ class Reader(Protocol):
 class SharedFile:
     """An open file's connection, with the lock that all its users take."""
 
-    def __init__(self, db: Database, name: str = "zone", segment_rows: int = SEGMENT_ROWS) -> None:
+    def __init__(
+        self,
+        db: Database,
+        name: str = "zone",
+        segment_rows: int = SEGMENT_ROWS,
+        free_bytes: Callable[[], int] = lambda: sys.maxsize,
+    ) -> None:
         self.lock = threading.RLock()
         self.readers = WeakSet[Reader]()
         self.segment_rows = segment_rows
         """The most in a segment. The simulator lowers it, so that its few quads fill many."""
+        self.free_bytes = free_bytes
+        """Of its disk."""
         self.failure: StorageError | None = None
         """What a reader has met, for its caller to pass on to the replica."""
         self._db = db

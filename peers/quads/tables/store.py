@@ -186,11 +186,11 @@ class QuadStore:
             self._db.execute("DELETE FROM segments WHERE id = ?", [number])
             self._db.execute("DELETE FROM segment_parts WHERE segment = ?", [number])
             del self.stored[number]
-        if sealed:
-            self._open(insert_segment(self._db, sealed), sealed.summary)
         if through:
             self._db.execute("DELETE FROM recent WHERE id <= ?", [through])
             self._set_recent([batch for batch in self._recent if batch.number > through])
+        if sealed:  # last, to reuse the freed pages: a nearly full disk has no room for both
+            self._open(insert_segment(self._db, sealed), sealed.summary)
 
 
 def stored_parts(segment: Segment) -> dict[str, bytes]:

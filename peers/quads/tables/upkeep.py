@@ -39,7 +39,8 @@ def next_job(tables: Tables, is_idle: bool) -> Job | None:
     share = max(store.recent_rows / most_rows, store.recent_bytes / SEGMENT_TEXT_BYTES / 2)
     if share * _SEALS_IN_A_SEGMENT >= (_SEALED_WHEN_IDLE if is_idle else 1):
         return _sealing(tables, store)
-    if numbers := _to_merge(store.stored, most_rows, is_idle):
+    numbers = _to_merge(store.stored, most_rows, is_idle)
+    if numbers and sum(store.stored[n].summary.text_bytes for n in numbers) <= _room_bytes(tables):
         reading = Reading(tables.file, [store.stored[number] for number in numbers])
         return partial(_merge, tables.state.epoch, numbers, reading)
     if not floors.any_raised(tables):
@@ -50,8 +51,14 @@ def next_job(tables: Tables, is_idle: bool) -> Job | None:
     return _cleaning(tables, store) if store.may_have_garbage and is_due else None
 
 
+def _room_bytes(tables: Tables) -> int:
+    """The most that a job may write. On a nearly full disk it must leave room for the log."""
+    return tables.file.free_bytes() // 2
+
+
 def _sealing(tables: Tables, store: QuadStore) -> Job:
-    batches = store.oldest_recent(tables.file.segment_rows // 2, SEGMENT_TEXT_BYTES // 2)
+    most_bytes = min(SEGMENT_TEXT_BYTES // 2, _room_bytes(tables))
+    batches = store.oldest_recent(tables.file.segment_rows // 2, most_bytes)
     epoch = tables.state.epoch
     store.may_have_garbage |= store.recent_may_have_garbage
     store.recent_may_have_garbage = False
@@ -101,7 +108,8 @@ def _cleaning(tables: Tables, store: QuadStore) -> Job:
             garbage = garbage_in(segment, reading.segments(), floors_of)
             if garbage is not None and np.count_nonzero(garbage) >= _WORTH_CLEANING * segment.rows:
                 rest = None if garbage.all() else Sealed(build([segment.content().where(~garbage)]))
-                return partial(finish, number, rest)
+                if rest is None or sum(map(len, rest.parts.values())) <= _room_bytes(tables):
+                    return partial(finish, number, rest)
         return None
 
     def finish(number: int, rest: Sealed | None, tables: Tables) -> None:
