@@ -544,6 +544,10 @@ class Raft:
                 self.fanout = Fanout.DEFERRING
 
     def _send_entries(self, member: PeerId, progress: Progress, last_index: int) -> None:
+        if self.voters == (self.me,) and self.commit_index < self.log.membership_index:
+            # Not before its own sync. If it lost the entry that demotes the other voter, it would
+            # need the vote of a member that has a longer log, and that may not campaign itself.
+            return
         while progress.may_send(last_index):
             previous = self.log.position(progress.next_index - 1)
             if previous is None:  # compacted, so only a snapshot can help it

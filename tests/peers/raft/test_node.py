@@ -307,3 +307,15 @@ def test_committed_entries_survive_loss_reordering_and_crashes(seed):
     group.tick(40)
     assert history
     assert all(group.committed(name)[: len(history)] == history for name in group.members)
+
+
+def test_a_leader_that_crashes_as_it_becomes_the_only_voter_is_elected_again():
+    group = Group("ab")
+    leader = group.elect("a")
+    group.slow_disks.add("a")
+    leader.change_membership(Membership(("a",), ("b",)))
+    group.settle()
+    group.slow_disks.clear()
+    group.restart("a")
+    group.tick(100)
+    assert len(group.leaders()) == 1
