@@ -206,11 +206,19 @@ class CloudClock:
             self._note_step(median, self._median, is_vouched_for=self._is_agreed and is_agreed)
         elif self._reached == -inf and not peers and median - so_far > _LONGEST_BELIEVED_STOP_S:
             self._note_step(median, so_far, is_vouched_for=False)
+        elif is_agreed and (stepped_to := self._last_step_forward(now)) > median + _READING_LASTS_S:
+            # The peer that had the wrong clock may have been lost before it saw the time go back.
+            self._note_step(median, stepped_to, is_vouched_for=False)
         # Where the clocks are split, the time that they last agreed on decides between them.
         holds_over = self._is_agreed and not is_agreed and not has_moved
         self._reached = median if holds_over else clocks[majority - 1]
         self._median, self._is_agreed = median, is_agreed or holds_over
         self._report()
+
+    def _last_step_forward(self, now: float) -> float:
+        """Where the last recorded step led to, as an offset, if it went forward."""
+        steps = self._directory.settings.clock_steps
+        return steps[-1].to_ms / 1000 - now if steps and steps[-1].by_ms > 0 else -inf
 
     def _note_step(self, median: float, before: float, *, is_vouched_for: bool) -> None:
         """Logs a jump of the cloud's time, and records it in the settings unless vouched for."""

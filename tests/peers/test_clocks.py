@@ -2,6 +2,7 @@
 
 import pytest
 import trio
+from msgspec.structs import replace as with_fields
 
 from eventcloud.options import StoredOptions
 from eventcloud.proxies.admin import operations as admin
@@ -9,8 +10,8 @@ from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.simulations.virtual.host import START_OF_TIME_S
 from eventcloud.simulations.virtual.trace import Trace
 from eventcloud.simulations.world import run_simulation
-from eventcloud.wire.messages.cloud import ExpiryRule, Settings
-from tests.peers.simulated import Client, reading, readings, simulated, timing_of
+from eventcloud.wire.messages.cloud import ClockStep, ExpiryRule, Settings
+from tests.peers.simulated import Client, reading, readings, replicas_of, simulated, timing_of
 
 DAY_S = 24 * 3600
 WEEKLY = Settings(
@@ -191,3 +192,15 @@ async def test_stamps_and_windows_recover_when_a_lone_clock_is_put_right(world):
         while counted < 6:
             counted += sum(await client.values(windows, 1))
         assert counted == 6
+
+
+@simulated
+async def test_a_step_that_only_a_lost_peer_saw_does_not_hold_up_expiry(world):
+    await world.start_cloud(3)
+    peer, month_ms = world.machines[0].peer, 30 * 86_400_000
+    directory = peer.router.directory
+    clock = next(r.leadership for r in replicas_of(world) if r.leadership).clock
+    step = ClockStep(1, int(1000 * clock.now_s()) + month_ms, month_ms)
+    directory.learn_settings(with_fields(directory.settings, clock_steps=(step,)))
+    await trio.sleep(60)
+    assert 1000 * clock.now_s() - clock.cutoff_ms(10) < 11_000
