@@ -34,7 +34,9 @@ from tests.peers.storage.test_migration import boot_and_compare, load_old_cloud,
 from tests.peers.storage.zones import Zone
 
 FIXTURE = Path(__file__).parent / "formats/2-appends.tar.xz"
-IN_MEMORY = SimpleNamespace(commit=lambda db: db.execute("COMMIT"), segment_rows=1000)
+IN_MEMORY = SimpleNamespace(
+    free_bytes=lambda: 1 << 40, commit=lambda db: db.execute("COMMIT"), segment_rows=1000
+)
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(range(32))).public_key()
 
 
