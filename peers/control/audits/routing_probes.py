@@ -28,6 +28,8 @@ from eventcloud.wire.messages.cloud import Introduce, PeerId, PeerInfo
 from eventcloud.wire.messages.reading import Get
 from eventcloud.wire.transport.handshake import ConnectionLostError
 
+_ROUNDS_OF_A_READ = 3
+"""It chooses its snapshot, may wait for a pending commit, and scans."""
 _OF_EACH_KIND = 2
 
 
@@ -76,7 +78,7 @@ class _Probes:
             return None
         ask = partial(self.client.call, Get(check.pattern))
         try:
-            page = await self.client.unless_dropped(ask, self.test_path)
+            page = await self.client.unless_dropped(ask, self._test_path_of_a_read)
         except ConnectionLostError:
             raise
         except (DroppedError, UnavailableError):
@@ -87,6 +89,10 @@ class _Probes:
         return await on_view(
             replica, view, lambda now: check_answer(now, check, answer, "as an entry")
         )
+
+    async def _test_path_of_a_read(self) -> None:
+        for _ in range(_ROUNDS_OF_A_READ):
+            await self.test_path()
 
     async def test_path(self) -> None:
         """Uses every hop that a probe does, and raises unless the zone is still served here."""
