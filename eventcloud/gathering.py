@@ -31,7 +31,7 @@ class ExpectedCallers:
         self._count, self._until = count, now + min(now - started, _LONGEST_WAIT_S)
 
     async def wait(
-        self, present: Sized, arrived: Signal, is_full: Callable[[], bool] = bool
+        self, present: Sized, arrived: Signal, is_full: Callable[[], bool] = lambda: False
     ) -> None:
         if self._count >= _MANY and len(present) < self._count:
             with trio.move_on_at(self._until):

@@ -14,7 +14,7 @@ import trio
 from eventcloud.errors import Error, InputError, LimitError
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.querying.past import Moment, find_version
-from eventcloud.proxies.writing import Progress, Writer, no_progress
+from eventcloud.proxies.writing import Writer
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.sparql.steps import Row
 from eventcloud.wire.messages import reading
@@ -93,6 +93,7 @@ class Store:
         self._federates = federates
         self._session = session
         self._writer = Writer(session)
+        self.put = self._writer.put
 
     # Reading
 
@@ -198,19 +199,6 @@ class Store:
         return await self._session.call(reading.Explain(await self._prepared(query)))
 
     # Writing
-
-    async def put(
-        self,
-        read: Callable[[], Iterable[Quad]],
-        replacing: list[Term] | None = None,
-        progress: Progress = no_progress,
-        condition: Precondition | None = None,
-    ) -> int:
-        """Stores quads, and returns how many. It reads them all once before it sends any.
-
-        With `replacing`, those graphs and the ones that the quads are in lose all else.
-        """
-        return await self._writer.put(read, replacing, progress, condition)
 
     async def delete(self, pattern: Pattern, condition: Precondition | None = None) -> int:
         """Deletes the quads that match, and returns how many."""

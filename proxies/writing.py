@@ -4,22 +4,23 @@ A put that fits one publication, and depends on nothing, is sent as one. Anythin
 transaction (see `wire.messages.transactions`), which the cloud runs once all of it has arrived.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import closing
-from itertools import chain, count
+from itertools import count
 
 import trio
 
-from eventcloud.errors import AccessError, ConflictError, Error, InputError
+from eventcloud.errors import ConflictError, InputError
 from eventcloud.gathering import Gathering
 from eventcloud.limits import MIB
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.publishing.source import Publication, Source
+from eventcloud.proxies.publishing.puts import PutSender
+from eventcloud.proxies.publishing.source import Publication
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.pacing import batched
+from eventcloud.rdf.sorting import WriteParts
 from eventcloud.rdf.terms import Quad, Term
-from eventcloud.rdf.writing import nquads_size
 from eventcloud.wire.messages.append import UploadPart
 from eventcloud.wire.messages.fields import TRANSACTION
 from eventcloud.wire.messages.parts import deflated_parts
@@ -33,13 +34,12 @@ from eventcloud.wire.messages.transactions import (
     Write,
 )
 
-WHOLE_WRITE_BYTES = 16 * MIB
+_WHOLE_BYTES = 16 * MIB
 """A put up to this size, as N-Quads, is one publication."""
 _PART_BYTES = 2 * MIB
 _RUN_QUADS = 2000
 _LARGE_GRAPH_QUADS = 250_000
 """A replace of so many removes them beforehand, so that no reader waits while that is done."""
-_STUCK_S = 1.0
 _PATIENCE_S = 0.1
 _REMEMBERED_GRAPHS = 10_000
 
@@ -67,7 +67,7 @@ def at_version(graph: Term | None, version: int | None) -> Precondition | None:
 class Writer:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._source = Source(session, None, is_for_puts=True)
+        self._sender = PutSender(session)
         self._counting = Gathering[Term, int](MOST_COUNTED_GRAPHS, _PATIENCE_S)
         self._small_graphs: dict[Term, None] = {}
         """Those that it has lately found small, or replaced by a few quads."""
@@ -79,49 +79,28 @@ class Writer:
         progress: Progress = no_progress,
         condition: Precondition | None = None,
     ) -> int:
-        """See `Store.put`."""
+        """Stores quads, and returns how many. It reads them all before it sends any.
+
+        With `replacing`, those graphs and the ones that the quads are in lose all else.
+        """
         limits, graphs = self._session.limits, dict.fromkeys(replacing or ())
-        whole_bytes = min(WHOLE_WRITE_BYTES, limits.publication_bytes)
-        held: list[Quad] = []
-        total = size_bytes = 0
-        for run in batched(read(), _RUN_QUADS):
-            total, size_bytes = total + len(run), size_bytes + nquads_size(run)
-            held += run if size_bytes <= whole_bytes else ()
-            if replacing is not None:
-                graphs.update(dict.fromkeys(quad[3] for quad in run))
-            progress("checking", total, None)
-            if len(run) == _RUN_QUADS:
-                await trio.lowlevel.checkpoint()
-        large = await self._large(list(graphs))
-        if size_bytes > whole_bytes:
-            parts = _in_parts(read(), min(whole_bytes, _PART_BYTES))
-            await self._stage(parts, graphs, large, condition, progress, total)
-        elif large or condition:
-            await self._stage([held], graphs, large, condition, progress, total)
-        elif held or graphs:
-            await self._publish(Publication.of(held, [], limits, replacing=graphs))
-            progress("storing", total, total)
+        with closing(WriteParts(_WHOLE_BYTES, _PART_BYTES, limits.publication_bytes)) as quads:
+            for run in batched(read(), _RUN_QUADS):
+                quads.add(run)
+                if replacing is not None:
+                    graphs.update(dict.fromkeys(quad[3] for quad in run))
+                progress("checking", quads.count, None)
+                if len(run) == _RUN_QUADS:
+                    await trio.lowlevel.checkpoint()
+            large, total = await self._large(list(graphs)), quads.count
+            if large or condition or not quads.is_whole:
+                await self._stage(quads, graphs, large, condition, progress)
+            elif total or graphs:
+                whole = next(quads.parts(in_order=True), [])
+                await self._sender.send(Publication.of(whole, [], limits, replacing=graphs))
+                progress("storing", total, total)
         self._remember(graphs if total < _LARGE_GRAPH_QUADS else {})
         return total
-
-    async def _publish(self, publication: Publication) -> None:
-        """Concurrent puts share a batch, but one that is refused or stuck must fail no other."""
-        if self._source.failure or trio.current_time() - self._source.sending_since > _STUCK_S:
-            self._source = Source(self._session, None, is_for_puts=True)
-        source = self._source
-        sequence = await source.submit(publication)
-        try:
-            await source.wait_until_durable(sequence)
-        except Error as error:
-            was_alone = sequence == source.sent == source.durable + 1
-            is_refusal = isinstance(error, InputError | AccessError)  # so none of it was logged
-            if sequence <= source.sent and (was_alone or not is_refusal):
-                raise
-            with closing(Source(self._session, None, is_for_puts=True)) as alone:
-                await alone.wait_until_durable(await alone.submit(publication))
-        finally:
-            if source is not self._source and source.durable == source.sequence:
-                source.close()
 
     async def size_of(self, graph: Term) -> int:
         """How many quads the graph holds. Counting may stop once it is large."""
@@ -134,11 +113,11 @@ class Writer:
         return await self._session.call(CountGraphs(graphs, _LARGE_GRAPH_QUADS))
 
     async def _large(self, graphs: list[Term]) -> list[Term]:
-        """The graphs, if they are few and hold so much that others would notice the wait."""
+        """Those that hold so much that others would notice the wait."""
         unknown = [graph for graph in graphs if graph not in self._small_graphs]
-        sizes = await self._count(unknown[:MOST_COUNTED_GRAPHS]) if unknown else [0]
-        is_large = max(sizes) >= _LARGE_GRAPH_QUADS and len(graphs) <= MOST_COUNTED_GRAPHS
-        return graphs if is_large else []
+        unknown = unknown[:MOST_COUNTED_GRAPHS]
+        sizes = await self._count(unknown) if unknown else []
+        return [g for g, size in zip(unknown, sizes, strict=True) if size >= _LARGE_GRAPH_QUADS]
 
     def _remember(self, graphs: dict[Term, None]) -> None:
         if len(self._small_graphs) > _REMEMBERED_GRAPHS:
@@ -147,12 +126,11 @@ class Writer:
 
     async def _stage(
         self,
-        parts: Iterable[list[Quad]],
+        written: WriteParts,
         graphs: dict[Term, None],
         large: list[Term],
         condition: Precondition | None,
         progress: Progress,
-        total: int,
     ) -> None:
         """Each graph is replaced by the first part that has it, and the later ones add to that."""
         session, source, done = self._session, self._new_name(), 0
@@ -165,12 +143,12 @@ class Writer:
                 await session.call(UploadPart(source, len(counts), part, data, deflated=True))
                 counts[-1] += 1
 
-        for quads in filter(None, parts):
+        for quads in written.parts(in_order=True):
             first = [g for g in dict.fromkeys(quad[3] for quad in quads) if g in unreplaced]
             for graph in first:
                 del unreplaced[graph]
             await upload(quads, first)
-            progress("storing", done := done + len(quads), total)
+            progress("storing", done := done + len(quads), written.count)
         if unreplaced:
             await upload([], unreplaced)
         await self.transact(Write(counts, large), condition, source)
@@ -191,21 +169,3 @@ class Writer:
 
     def _new_name(self) -> str:
         return TRANSACTION + self._session.environment.new_id(64)
-
-
-def _in_parts(quads: Iterable[Quad], most_bytes: int) -> Iterator[list[Quad]]:
-    def halved(run: list[Quad]) -> Iterator[tuple[list[Quad], int]]:
-        if (size_bytes := nquads_size(run)) <= most_bytes or len(run) == 1:
-            yield run, size_bytes
-        else:
-            yield from halved(run[: len(run) // 2])
-            yield from halved(run[len(run) // 2 :])
-
-    part, room_bytes = list[Quad](), most_bytes
-    for run, size_bytes in chain.from_iterable(map(halved, batched(quads, _RUN_QUADS))):
-        if part and size_bytes > room_bytes:
-            yield part
-            part, room_bytes = [], most_bytes
-        part += run
-        room_bytes -= size_bytes
-    yield part

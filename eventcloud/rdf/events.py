@@ -5,7 +5,6 @@ before the first event is given. Hence every error comes first, a stream is read
 memory holds one event at a time.
 """
 
-import marshal
 import sqlite3
 import sys
 import uuid
@@ -14,23 +13,21 @@ from contextlib import closing
 from itertools import groupby, islice
 from operator import itemgetter
 
-from eventcloud.errors import InputError, LimitError, StorageError
+from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import Limits
 from eventcloud.rdf import terms
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.prefixes import other_spelling
 from eventcloud.rdf.reading import Document
-from eventcloud.rdf.scratch import scratch_database
+from eventcloud.rdf.scratch import scratch_database, scratch_space
+from eventcloud.rdf.sorting import RUN_QUADS, GraphSorter
 from eventcloud.rdf.terms import RDF_TYPE, Quad, Term
-from eventcloud.rdf.writing import nquads_size
 
-_RUN_QUADS = 256
 _CLASSES_LISTED = 10
 _LAST = sys.maxsize
 _GRAPH_NAMESPACE = uuid.UUID("6f1d0c52-93a7-4be8-a4c1-5e27d8b3f904")
 _SCHEMA = """
-    -- A run is some quads of one event. A place is an index among the document's quads.
-    CREATE TABLE runs (graph TEXT, place INTEGER, size INTEGER, quads BLOB);
+    -- A place is an index among the document's quads.
     -- Triples wait here to be split by class; `taken` has the subjects that an instance took.
     CREATE TABLE triples (place INTEGER PRIMARY KEY, subject TEXT, predicate TEXT, object TEXT);
     CREATE TABLE instances (subject TEXT PRIMARY KEY) WITHOUT ROWID;
@@ -76,15 +73,12 @@ def split_events(
     Each named graph is one. The triples are one in `graph`, or else in a fresh graph. With
     `split_on`, each instance of that class among the triples is one, and what is left comes last.
     """
-    with closing(scratch_database()) as database:
+    with closing(scratch_database()) as database, scratch_space(document.name):
         splitter = _Splitter(database, document, graph)
-        try:
-            splitter.read(keep_triples=split_on is not None)
-            if split_on is not None:
-                splitter.split_triples(split_on)
-            yield from splitter.events()
-        except sqlite3.OperationalError as error:
-            raise StorageError(f"{document.name}: no temporary space to sort it: {error}") from None
+        splitter.read(keep_triples=split_on is not None)
+        if split_on is not None:
+            splitter.split_triples(split_on)
+        yield from splitter.events()
 
 
 class _Splitter:
@@ -97,6 +91,7 @@ class _Splitter:
     ) -> None:
         self._database, self._document = database, document
         self._graph_of_triples = graph or self._fresh_graph(document.blank_scope)
+        self._sorter = GraphSorter(database)
         database.executescript(_SCHEMA)
 
     def read(self, *, keep_triples: bool) -> None:
@@ -132,26 +127,19 @@ class _Splitter:
         self._store(self._graph_of_triples, _LAST, leftovers)
 
     def events(self) -> Iterator[list[Quad]]:
-        execute = self._database.execute
-        execute("CREATE INDEX by_graph ON runs (graph, place, size)")
-        limit = self._document.limits.publication_bytes
-        oversized = "SELECT graph FROM runs GROUP BY graph HAVING sum(size) > ?"
-        if row := execute(oversized, (limit,)).fetchone():
-            raise self._oversized(row[0])
-        for (graph,) in execute("SELECT graph FROM runs GROUP BY graph ORDER BY min(place), graph"):
-            runs = execute("SELECT quads FROM runs WHERE graph = ? ORDER BY place, rowid", (graph,))
-            yield [quad for (run,) in runs for quad in marshal.loads(run)]
+        for graph, size_bytes in self._sorter.sizes(by_place=False):
+            if size_bytes > self._document.limits.publication_bytes:
+                raise self._oversized(graph)
+        for graph, _ in self._sorter.sizes(by_place=True):
+            yield list(self._sorter.quads_of(graph))
 
     def _store(self, graph: Term, place: int, quads: Iterator[Quad]) -> int:
         """Stores quads under the event's graph, and returns how many there were."""
         count = total_size = 0
-        while run := [(s, p, o, graph) for s, p, o, _ in islice(quads, _RUN_QUADS)]:
-            size = nquads_size(run)
-            count, total_size = count + len(run), total_size + size
+        while run := [(s, p, o, graph) for s, p, o, _ in islice(quads, RUN_QUADS)]:
+            count, total_size = count + len(run), total_size + self._sorter.add(place, run)
             if total_size > self._document.limits.publication_bytes:
                 raise self._oversized(graph)  # early: `events` checks the sums as well
-            row = graph, place, size, marshal.dumps(run)
-            self._database.execute("INSERT INTO runs VALUES (?, ?, ?, ?)", row)
         return count
 
     def _find_private_nodes(self) -> None:
@@ -211,7 +199,7 @@ class _Splitter:
         if len(listed) > _CLASSES_LISTED:
             listed[-1] = "…"
         advice = f"Classes found: {', '.join(listed) or 'none'}"
-        if self._database.execute("SELECT 1 FROM runs").fetchone():
+        if self._sorter:
             advice += ". Named graphs are events already, and are not split"
         return f"{self._document.name}: no instance of {excerpt(class_)} to split on.\n{advice}"
 

@@ -67,6 +67,9 @@ class NotificationBuilder:
         self, planned: PlannedSubscription, index: int, new: IndexedEvent | None
     ) -> Matching:
         """Matches one change. `new` is its event, if that is the first version of its graph."""
+        published = self._published[index]
+        if published.change.graph in published.batch.split_graphs and planned.needs_whole_changes:
+            return _refusal("one write changed too much of this graph for it to be matched whole")
         if planned.mapping:
             return self._in_context(planned, planned.mapping, index)
         return self._evaluation(planned, index, self._published[index].change, new)
@@ -203,6 +206,11 @@ class NotificationBuilder:
                 result.pop()
             result += new
         return [run for run in runs if run[1]]
+
+
+def _refusal(cause: str) -> Matching:
+    yield from ()
+    raise DataError(cause)
 
 
 def _encoded(publication: list[Outcome]) -> list[OutgoingNotification]:

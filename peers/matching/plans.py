@@ -147,6 +147,14 @@ class PlannedSubscription:
         needs_quads = self.mode in ("event", "forward")
         return isinstance(plan, SubscriptionPlan) and plan.is_plain_join and not needs_quads
 
+    @property
+    def needs_whole_changes(self) -> bool:
+        """Whether it could report something false of a graph that is changed in several steps."""
+        plan = self.plan
+        if isinstance(plan, SubscriptionPlan):
+            return not plan.monotonic or self.mode == "event"
+        return not isinstance(plan, LivePlan)
+
     @cached_property
     def background(self) -> tuple[Term, ...]:
         return background_of(self.plan)

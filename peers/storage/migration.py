@@ -86,6 +86,7 @@ _SCHEMA_CHANGES = """
     ALTER TABLE history ADD origin_low INT;
     ALTER TABLE history ADD origin_high INT;
     ALTER TABLE history ADD lineages BLOB;
+    ALTER TABLE history ADD split_graphs BLOB;
     CREATE INDEX history_by_key ON history (source, key) WHERE key IS NOT NULL;
     CREATE INDEX history_by_event ON history (source, event) WHERE event IS NOT NULL;
     CREATE INDEX history_by_origin ON history (source, origin_high, origin_low)

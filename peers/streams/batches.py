@@ -20,6 +20,8 @@ class LoggedBatch(Struct, frozen=True, eq=False):
     """One for each publication if the batch was forwarded, and otherwise none."""
     lineages: list[Lineage] = []
     """One for each publication if the batch was derived, and otherwise none."""
+    split_graphs: frozenset[str] = frozenset()
+    """Those that its transaction changes in other batches too, so that this is only a step."""
 
 
 class Span(NamedTuple):

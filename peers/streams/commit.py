@@ -31,7 +31,7 @@ from eventcloud.peers.streams.slices import StreamSlice
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import Change, pack
 from eventcloud.rdf.pacing import runs_of
-from eventcloud.rdf.terms import Pattern
+from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.wire.codec import encode
 from eventcloud.wire.messages.cloud import ZoneInfo
 
@@ -63,8 +63,8 @@ class Commit:
         self.on_delay: OnDelay = give_up
         self.has_fragments = self.sees_removals = False
         """As any of its zones has said in `Prepared`."""
-        self.cleared_at: int | None = None
-        """Its first slices remove all that the graphs which it replaces held at this time."""
+        self.cleared: dict[Term, int] = {}
+        """Its first slices remove all that these graphs, which it replaces, held at those times."""
         self._leadership = leadership
         self._router = leadership.router
         self._least_time = 0
@@ -248,7 +248,7 @@ class Commit:
         await stream_slice.load(self._leadership)
         reader = QuadReader(self._router, self._key.just_before, self.on_delay)
         overflow = partial(self._reveal, stream_slice, None)
-        return await replacer.expand(stream_slice, reader, overflow, self.cleared_at)
+        return await replacer.expand(stream_slice, reader, overflow, self.cleared)
 
     async def _reveal(self, of: StreamSlice, part: _Part | None, rows: list[Change]) -> None:
         """Stores the rows, and reveals the part in each zone once that has its share of them."""

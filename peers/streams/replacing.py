@@ -6,7 +6,7 @@ state in one costs no read at all.
 """
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from itertools import zip_longest
 from typing import TypeAlias
 
@@ -41,24 +41,24 @@ class Replacer:
         stream_slice: StreamSlice,
         reader: QuadReader,
         overflow: Overflow | None = None,
-        after_time: int | None = None,
+        cleared: Mapping[Term, int] = {},
     ) -> list[Change]:
         """Fills in each replace's `removed` and `before`, and returns the removals as changes.
 
-        With `after_time`, all that the graphs held at that time is being removed already.
+        All that the graphs in `cleared` held at those times is being removed already.
         """
         removals: list[Change] = []
         for runs in zip_longest(*_runs_by_graph(stream_slice.published)):
-            unknown: dict[Term, _Run] = {}
+            unknown: dict[int | None, dict[Term, _Run]] = defaultdict(dict)
             for run in filter(None, runs):
                 first = run[0].change
                 version, content = self._contents.get(first.graph, (0, []))
                 if first.version == 1 or version == first.version - 1:
                     removals += self._follow(run, [] if first.version == 1 else content, True)
                 else:
-                    unknown[first.graph] = run
-            if unknown:
-                removals += await self._read_and_follow(unknown, reader, overflow, after_time)
+                    unknown[cleared.get(first.graph)][first.graph] = run
+            for after_time, some in unknown.items():
+                removals += await self._read_and_follow(some, reader, overflow, after_time)
         return removals
 
     async def _read_and_follow(

@@ -1,6 +1,7 @@
 """The kinds of transaction: what each may read and write, and how it is evaluated."""
 
 from collections.abc import AsyncIterator, Container
+from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
@@ -15,8 +16,9 @@ from eventcloud.peers.quads.commands import PRESENT
 from eventcloud.peers.query.evaluator import Evaluator
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.transactions.staging import Staging
-from eventcloud.rdf.batch import changes_of, pack
-from eventcloud.rdf.terms import Pattern, Quad
+from eventcloud.rdf.batch import changes_of, pack, packing
+from eventcloud.rdf.sorting import WriteParts
+from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.rdf.writing import nquads_size
 from eventcloud.sparql import reach
 from eventcloud.sparql.engine.rows import pattern_picker
@@ -24,6 +26,7 @@ from eventcloud.sparql.parser import parse_update
 from eventcloud.sparql.steps import Count, Fetch, Fetched, Scan
 from eventcloud.sparql.syntax import tree
 from eventcloud.sparql.update import evaluate_update
+from eventcloud.waiting import paced
 from eventcloud.wire.messages.transactions import Outcome, Remove, Update, Write
 from eventcloud.wire.security.tokens import Grant
 
@@ -56,6 +59,8 @@ class Action:
         """What `evaluate` may. They are known once it is staged."""
         self.cleared_at: int | None = None
         """The time of the snapshot whose matches are staged for removal, if any are."""
+        self.cleared_graphs: list[Term] = []
+        """Those among the graphs that it replaces for which that holds."""
         self._evaluator, self._staging, self._grant = context
         self._router = context.evaluator.router
 
@@ -85,16 +90,14 @@ class Action:
 
     async def _remove(self, pages: AsyncIterator[list[Quad]], batch_bytes: int) -> bytes | None:
         """Stages the quads' removal, but for the last batch, which it returns."""
-        batch_bytes = min(batch_bytes, self._evaluator.limits.publication_bytes // 2)
-        held, size_bytes = list[Quad](), 0
-        async for page in pages:
-            for quad in page:
-                if size_bytes >= batch_bytes:
-                    await self._staging.add(pack(changes_of([], held)))
-                    held, size_bytes = [], 0
-                held.append(quad)
-                size_bytes += sum(map(len, quad))
-        return pack(changes_of([], held)) if held else None
+        limit, last = self._evaluator.limits.publication_bytes, None
+        with closing(WriteParts(batch_bytes, _STAGED_BYTES, limit)) as removed:
+            async for page in pages:
+                removed.add(page)
+            for part in removed.parts(in_order=False):
+                await self._staging.add(last) if last else None
+                last = await paced(packing(changes_of([], part)))
+        return last
 
 
 class Writing(Action):
@@ -110,6 +113,7 @@ class Writing(Action):
                 [(None, None, None, graph) for graph in dict.fromkeys(graphs)],
                 await self._staging.added_by_upload(1, counts[0]) if len(counts) == 1 else (),
             )
+            self.cleared_graphs = graphs if self.cleared_at is not None else []
         for upload, count in enumerate(self._write.parts, 1):
             await self._staging.take_upload(upload, count)
 

@@ -1,6 +1,7 @@
 """The command that commits a transaction."""
 
 from eventcloud.peers.commits.keys import CommitKey
+from eventcloud.rdf.terms import Term
 from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.messages.transactions import Outcome
 from eventcloud.wire.security.tokens import Grant
@@ -14,6 +15,8 @@ class StagedBatch(Message, frozen=True):
     digest: bytes
     """Of the parts, as the leader checked them."""
     data: bytes = b""
+    split_graphs: list[Term] = []  # noqa: RUF012
+    """Those that other batches change too."""
 
 
 class CommitTransaction(Request[Outcome], frozen=True):

@@ -91,7 +91,7 @@ class TransactionService(LeaderService):
         staging = Staging(self.leadership, commit, source, grant)
         action = action_of(request.action, Context(self._evaluator, staging, grant))
         await action.stage()
-        commit.cleared_at = action.cleared_at
+        commit.cleared = dict.fromkeys(action.cleared_graphs, action.cleared_at or 0)
         checked: list[Pattern] = [(None, None, None, condition.graph)] if condition else []
         await commit.reserve([*action.writes, *checked])
         # A zone that it reserves gives a tick above all that has succeeded there. Others are asked.
@@ -100,13 +100,13 @@ class TransactionService(LeaderService):
         await commit.announce()
         if condition and (version := await self._failure(condition, key.just_before)) is not None:
             commit.drop_prepared()
-            staging.batches.clear()
+            staging.clear()
             last, outcome = None, Outcome(failed_at=version)
         else:
             last, outcome = await action.evaluate(key.just_before)
         if last or not staging.batches:  # even no change is logged, lest a late copy make one
             await staging.add(last or pack([]), is_last=True)
-        return CommitTransaction(source, key, staging.batches, outcome, grant)
+        return CommitTransaction(source, key, staging.finished(), outcome, grant)
 
     async def _failure(self, condition: Precondition, before: CommitKey) -> int | None:
         """The graph's version, if the condition does not hold."""

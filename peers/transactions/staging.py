@@ -4,6 +4,10 @@ Whatever is known beforehand is prepared at once, while the transaction has no k
 waits for it, however large it is.
 """
 
+from collections import defaultdict
+
+from msgspec.structs import replace
+
 from eventcloud.errors import InputError
 from eventcloud.peers.access import ownership
 from eventcloud.peers.streams.batches import LoggedBatch, Span
@@ -15,7 +19,7 @@ from eventcloud.peers.transactions.commands import StagedBatch
 from eventcloud.peers.transactions.tables.commits import append_of
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import Batch
-from eventcloud.rdf.terms import Quad
+from eventcloud.rdf.terms import Quad, Term
 from eventcloud.waiting import paced
 from eventcloud.wire.messages.append import UploadPart
 from eventcloud.wire.messages.parts import PART_BYTES
@@ -28,11 +32,26 @@ class Staging:
     ) -> None:
         self.batches: list[StagedBatch] = []
         """In the order of their sequences. Those that are prepared come first."""
+        self._first_batches: dict[Term, int] = {}
+        self._split_graphs: dict[int, dict[Term, None]] = defaultdict(dict)
+        """By the batch's index."""
         self._leadership = leadership
         self._commit = commit
         self._source = source
         self._grant = grant
         self._time_ms = leadership.environment.now_ms()
+
+    def clear(self) -> None:
+        self.batches.clear()
+        self._first_batches.clear()
+        self._split_graphs.clear()
+
+    def finished(self) -> list[StagedBatch]:
+        """The batches, each with the graphs that it changes only in part."""
+        return [
+            replace(batch, split_graphs=list(self._split_graphs[index]))
+            for index, batch in enumerate(self.batches)
+        ]
 
     async def take_upload(self, upload: int, count: int) -> None:
         """Prepares one of the client's batches."""
@@ -68,6 +87,10 @@ class Staging:
     async def _add(self, packed: bytes, batch: StagedBatch) -> None:
         if self._grant and self._grant.graph_prefixes:
             ownership.check_batch(packed, self._grant)
+        index, opened = len(self.batches), await paced(Batch.opening(packed))
+        for graph in map(opened.terms.__getitem__, opened.graphs):
+            if (first := self._first_batches.setdefault(graph, index)) != index:
+                self._split_graphs[first][graph] = self._split_graphs[index][graph] = None
         self.batches.append(batch)
         if self._commit.key is None:
             source, sequence = self._source, len(self.batches)

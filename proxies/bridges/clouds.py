@@ -13,7 +13,7 @@ from eventcloud.limits import MIB
 from eventcloud.proxies.bridges import ordering
 from eventcloud.proxies.bridges.adapter import End, Event, Origin, Unreadable
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.publishing import appender
+from eventcloud.proxies.publishing.appender import Appender
 from eventcloud.proxies.publishing.source import Publication
 from eventcloud.rdf.batch import Change, packing
 from eventcloud.rdf.pacing import batched_by_size, runs_of
@@ -130,7 +130,7 @@ class CloudOutlet:
             stamps = [origin.stamp for origin, _ in left]
             kind = Forwarded(cloud, source, arrivals, stamps if any(stamps) else [])
             append = Append(stream, kind, await paced(packing(changes, by_place=True)))
-            answer = await appender.append(session, append)
+            answer = await session.shared(Appender).append(append)
             known, reached = set(answer.known), answer.sequence
             if not known:
                 break

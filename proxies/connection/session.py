@@ -8,7 +8,7 @@ again, until its timeout has passed. So every request sent with `call` must be s
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar, cast
 
 import trio
 
@@ -31,6 +31,8 @@ _NEXT_ADDRESS_AFTER_S = 0.25
 _RETRY_AFTER_S = 0.1
 _REMEMBERED_ADDRESSES = 64
 _POLL_EVERY_S = 1.0
+
+_Helper = TypeVar("_Helper")
 
 
 class Session:
@@ -62,6 +64,13 @@ class Session:
         self._used: list[str] = []
         """The addresses of past entry peers, the latest last. They are tried after all others."""
         self._choosing = trio.Lock()
+        self._shared: dict[object, Any] = {}
+
+    def shared(self, kind: "Callable[[Session], _Helper]") -> _Helper:
+        """The one helper of this kind that all the session's proxies use."""
+        if kind not in self._shared:
+            self._shared[kind] = kind(self)
+        return cast(_Helper, self._shared[kind])
 
     async def open(self, offline: bool = False) -> None:
         """Finds an entry peer. With `offline` it tries only briefly, and failing is no error."""

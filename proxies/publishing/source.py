@@ -7,7 +7,8 @@ queued as one batch, and `_send` sends that as an `Append`. On the peer, it is r
 One batch is in flight at a time, and is sent again unchanged until the stream has it. The stream
 knows a repeat by its sequences. Whatever is published meanwhile forms the next batch, so batches
 grow with load and an idle source never waits. A large batch is followed by the next while it is
-still being committed.
+still being committed. Under a steady flow the source rests briefly between small batches, unless
+someone waits for one.
 """
 
 import threading
@@ -15,7 +16,6 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from itertools import chain
-from math import inf
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import trio
@@ -23,10 +23,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from eventcloud.errors import DiskFullError, Error, InputError, LimitError, UnavailableError
-from eventcloud.gathering import ExpectedCallers
 from eventcloud.limits import MIB, Limits
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.publishing import appender
+from eventcloud.proxies.publishing.appender import SMALL_BYTES, Appender
+from eventcloud.proxies.publishing.flushing import Flusher
 from eventcloud.rdf.batch import EVERYTHING, Change, changes_of, packing
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.rdf.writing import nquads_size
@@ -146,15 +146,8 @@ class Source(SourceBase):
     """
 
     def __init__(
-        self,
-        session: Session,
-        name: str | None,
-        signing_key: "Key | None" = None,
-        *,
-        is_for_puts: bool = False,
+        self, session: Session, name: str | None, signing_key: "Key | None" = None
     ) -> None:
-        """With `is_for_puts`, a batch is acknowledged only once it is stored and matched."""
-        self._is_for_puts = is_for_puts
         self.signer = None if signing_key is None else _signer(name, signing_key)
         self._publisher_id = session.environment.new_id(64)
         name = UNNAMED + self._publisher_id if name is None else check_name(name, "source")
@@ -163,10 +156,7 @@ class Source(SourceBase):
         """Of the last publication taken, sent or not."""
         self.durable = 0
         """Of the last publication that the stream has acknowledged."""
-        self.sent = 0
-        """Of the last publication that may have reached the stream."""
-        self.sending_since = inf
-        """While a batch is in flight."""
+        self._appender, self._flusher = session.shared(Appender), session.shared(Flusher)
         self.bookmark = ""
         self._logged = _Place(0, "")
         """The end of the last batch that the stream has, which may not be committed yet."""
@@ -192,7 +182,7 @@ class Source(SourceBase):
             self.sequence = self.durable = state.sequence
             self._logged = _Place(state.sequence, state.bookmark)
             if state.sequence > state.progress:
-                appender.note_unflushed(self._session, self.name, state.sequence)
+                self._flusher.note_unflushed(self.name, state.sequence)
             self._epoch, self.bookmark, self.is_open = state.epoch, state.bookmark, True
             self._session.loop.tasks.start_soon(self._run)
 
@@ -207,7 +197,7 @@ class Source(SourceBase):
             self._queued_bytes += publication.size_bytes
             sequence = self.sequence = self.sequence + 1
         has_filled = before_bytes <= _WORTH_SENDING_BYTES < before_bytes + publication.size_bytes
-        if not before_bytes or has_filled or self._is_for_puts:
+        if not before_bytes or has_filled:
             self._session.loop.soon(self._queued.notify)
         return sequence
 
@@ -235,7 +225,7 @@ class Source(SourceBase):
         if sequence > self._flushed:
             await self.wait_until_durable(sequence)
             if sequence > self._flushed:
-                await appender.flush(self._session, self.name, sequence)
+                await self._flusher.flush(self.name, sequence)
             self._flushed = max(self._flushed, sequence)
 
     async def finish(self) -> None:
@@ -246,7 +236,7 @@ class Source(SourceBase):
     def announce_end(self) -> None:
         """Tells windows not to wait for this source. It is only a hint, so it may fail."""
         if self.is_open and not self.failure:
-            appender.announce_end(self._session, self.name, self._epoch)
+            self._flusher.announce_end(self.name, self._epoch)
 
     async def _run(self) -> None:
         with self._scope:
@@ -263,23 +253,21 @@ class Source(SourceBase):
                 self._fail(type(error)(f"{error}{unsure if self.sequence > self.durable else ''}"))
 
     async def _send_all(self) -> NoReturn:
-        expected = ExpectedCallers()
         while True:
             with trio.move_on_after(_RENEW_EVERY_S):
                 await self._queued.until(lambda: self._queue)
             if self._queue:
-                await expected.wait(self._queue, self._queued)
-                async with appender.turn(self._session):
-                    started = self.sending_since = trio.current_time()
-                    await self._send(batch := self._take_batch())
-                    self.sending_since = inf
-                if self._is_for_puts:
-                    expected.note(len(batch) + len(self._queue), started)
-                elif len(self._queue) >= _STEADY_FLOW:
-                    await self._rest(trio.current_time() - started)
+                await self._send_next()
             elif self.name.startswith(UNNAMED):  # the cloud forgets these once they fall silent
                 with suppress(UnavailableError):
                     await self._session.call_once(OpenSource(self.name, self._publisher_id, -1))
+
+    async def _send_next(self) -> None:
+        async with self._appender.turn():
+            started = trio.current_time()
+            await self._send(self._take_batch())
+        if len(self._queue) >= _STEADY_FLOW:
+            await self._rest(trio.current_time() - started)
 
     async def _rest(self, round_s: float) -> None:
         """Small batches back to back would keep the peers busy however slow the flow is."""
@@ -307,19 +295,14 @@ class Source(SourceBase):
                 changes.append(change)
         before = self._logged
         first, last = before.sequence + 1, before.sequence + len(batch)
-        self.sent = last
         packed, bookmark = await paced(packing(changes, by_place=True)), batch[-1].bookmark
-        is_pipelined = len(packed) > appender.SMALL_BYTES and not self._is_for_puts
+        is_pipelined = self._may_pipeline(packed)
         kind = Sequenced(self._epoch, first, last, is_pipelined)
         append = Append(self.name, kind, packed, bookmark=bookmark)
         if self.signer:
             seal = await paced(self.signer.sealing(first, last, changes))
             append = replace(append, seal=self.signer.signed(seal))
-        await appender.append(self._session, append, until_done=self._is_for_puts)
-        if self._is_for_puts:
-            self._flushed = last
-        else:
-            appender.note_unflushed(self._session, self.name, last)
+        await self._append(append, last)
         if self.signer:
             self.signer.latest = seal
         assert last <= self.sequence
@@ -327,6 +310,13 @@ class Source(SourceBase):
         self._acknowledge(before if is_pipelined else self._logged)
         if is_pipelined and not self._queue:
             await self._catch_up(self._session.call)
+
+    def _may_pipeline(self, packed: bytes) -> bool:
+        return len(packed) > SMALL_BYTES
+
+    async def _append(self, append: Append, last: int) -> None:
+        await self._appender.append(append)
+        self._flusher.note_unflushed(self.name, last)
 
     async def _catch_up(self, call: Callable[[AwaitProgress], Awaitable[object]]) -> None:
         """Waits for the acknowledgement that a further batch would have brought."""

@@ -16,15 +16,14 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.spaces.transaction import SpaceTransaction, lease_ms
 from eventcloud.proxies.spaces.waiting import wait_for
 from eventcloud.proxies.store import Store
-from eventcloud.proxies.writing import WHOLE_WRITE_BYTES
-from eventcloud.rdf.pacing import batched, batched_by_size
+from eventcloud.rdf.events import too_large
+from eventcloud.rdf.pacing import batched
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple, is_iri
 from eventcloud.rdf.writing import nquads_size
 from eventcloud.wire.messages import spaces as messages
 from eventcloud.wire.messages.fields import UNNAMED, check_name
 
 _RUN_TRIPLES = 2000
-_PART_BYTES = WHOLE_WRITE_BYTES // 8
 _UNNAMED_LASTS_S = 600.0
 
 
@@ -84,30 +83,24 @@ class Spaces:
     async def write(
         self, space: Term, read: Callable[[], Iterable[Triple | Quad]], lease_s: float | None = None
     ) -> int:
-        """Writes triples, and returns how many. All are read first; a large write goes in parts."""
+        """Writes triples, all or none, and returns how many."""
 
         def quads() -> Iterator[Quad]:
             return ((each[0], each[1], each[2], space) for each in read())
 
         lease_ms(lease_s)
-        whole_bytes = min(WHOLE_WRITE_BYTES, self.session.limits.publication_bytes)
-        held: list[Quad] = []
-        total = size_bytes = 0
+        transaction, limits, total, size_bytes = self.begin(), self.session.limits, 0, 0
         for run in batched(quads(), _RUN_TRIPLES):
             total, size_bytes = total + len(run), size_bytes + nquads_size(run)
-            held += run if size_bytes <= whole_bytes else ()
+            if size_bytes > limits.publication_bytes:
+                if lease_s or not self.writer.startswith(UNNAMED):
+                    cause = too_large("a write with a lease or a writer's name", limits)
+                    raise LimitError(f"{cause}; make it in parts")
+                await self.create(space)
+                return await self.store.put(quads)
+            transaction.write(space, (quad[:3] for quad in run), lease_s)
             await trio.lowlevel.checkpoint()
-        if not total:
-            await self.create(space)
-            return 0
-        parts: Iterable[list[Quad]] = [held]
-        if size_bytes > whole_bytes:
-            part_bytes = min(whole_bytes, _PART_BYTES)
-            parts = batched_by_size(quads(), lambda quad: nquads_size([quad]), part_bytes)
-        for part in parts:
-            transaction = self.begin()
-            transaction.write(space, (quad[:3] for quad in part), lease_s)
-            await transaction.commit()
+        await (transaction.commit() if total else self.create(space))
         return total
 
     async def read(self, pattern: Pattern, timeout_s: float | None = 0) -> Triple | None:

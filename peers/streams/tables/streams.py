@@ -165,6 +165,8 @@ class HistoryRow(NamedTuple):
     """These three are from `origin_columns`."""
     lineages: bytes | None = None
     """From `pack_lineages`."""
+    split_graphs: bytes | None = None
+    """As in `LoggedBatch`."""
 
 
 def insert(tables: Tables, row: tuple[Any, ...], **columns: Any) -> None:
@@ -209,7 +211,8 @@ def batches(
 
 def batch_of(row: HistoryRow, packed: bytes) -> LoggedBatch:
     assert row.first is not None
-    extras = row.seal, _origins_in(row), _lineages_in(row)
+    split_graphs = decode(row.split_graphs, list[str]) if row.split_graphs else []
+    extras = row.seal, _origins_in(row), _lineages_in(row), frozenset(split_graphs)
     return LoggedBatch(row.source, row.first, row.last, row.time_ms, packed, *extras)
 
 

@@ -12,6 +12,7 @@ from eventcloud.peers.streams.effects import CommitLogged
 from eventcloud.peers.streams.tables import append, decisions, parts, streams
 from eventcloud.peers.transactions.commands import CommitTransaction, StagedBatch
 from eventcloud.rdf.pacing import at_once
+from eventcloud.wire.codec import encode
 from eventcloud.wire.messages.append import Append, Keyed
 from eventcloud.wire.messages.parts import PART_BYTES
 from eventcloud.wire.messages.transactions import Outcome
@@ -51,7 +52,10 @@ def commit(tables: Tables, command: CommitTransaction) -> Outcome:
     bookmark, spans = msgspec.json.encode(command.outcome).decode(), []
     for batch in batches:
         state = streams.owned_state(tables, source, command.grant)
-        row = append.add_batch(tables, append_of(source, batch, bookmark), state)
+        split = encode(batch.split_graphs) if batch.split_graphs else None
+        row = append.add_batch(
+            tables, append_of(source, batch, bookmark), state, split_graphs=split
+        )
         whole = None if batch.parts else streams.batch_of(row, batch.data)
         size_bytes = batch.parts * PART_BYTES + len(batch.data)
         spans.append(Span(source, row.last, row.last, size_bytes, whole))

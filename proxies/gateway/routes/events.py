@@ -26,7 +26,7 @@ from eventcloud.proxies.gateway.http.bodies import parameters_of, single
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.routes import cloudevent, tables
 from eventcloud.proxies.gateway.sessions import gateway_of
-from eventcloud.proxies.publishing import appender
+from eventcloud.proxies.publishing.appender import Appender
 from eventcloud.proxies.publishing.source import Publication
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.reading import ReadingOptions
@@ -140,7 +140,7 @@ async def _post_all(session: Session, prepared: list[_Prepared]) -> list[dict[st
     """Appends the publications in order, waits until they are stored, and gives each one's JSON."""
     answers, last = [], dict[str, int]()
     for append, graphs, quads in prepared:
-        posted = await appender.append(session, append, until_done=len(prepared) == 1)
+        posted = await session.shared(Appender).append(append, until_done=len(prepared) == 1)
         if posted.differs:
             raise Refusal(
                 422,

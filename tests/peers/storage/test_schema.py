@@ -38,7 +38,7 @@ def test_a_table_is_declared_with_its_own_columns(name):
         blobs = [
             each
             for each in blobs
-            if each not in ("seal", "key", "event", "digest", "origins", "lineages")
+            if each not in ("seal", "key", "event", "digest", "origins", "lineages", "split_graphs")
         ]
     if name in ("recent", "pending"):  # whose other blob has one too, checked when it is read
         blobs.remove("dates" if name == "recent" else "record")
