@@ -57,7 +57,7 @@ class WriteParts:
         """Up to `whole_bytes` stay in memory, as one part. More are cut at about `part_bytes`."""
         self.count = 0
         self._whole_bytes = min(whole_bytes, publication_bytes)
-        self._part_bytes = min(part_bytes, publication_bytes)
+        self._part_bytes = min(part_bytes, publication_bytes // 8)
         self._graph_bytes = publication_bytes
         self._held: list[Quad] = []
         self._held_bytes = 0
