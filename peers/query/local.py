@@ -153,6 +153,7 @@ class LocalSources:
             lambda zone, _: request if (zone.id, zone.epoch) in held else None,
             lambda zone, _, index: indexes.update({(zone.id, zone.epoch): index}),
         )
+        indexes = {each: indexes[each] for each in indexes if each in held}  # as after a retry
         self._closed = {t: max(through.time, self._closed.get(t, 0)) for t in indexes}
         for target, index in indexes.items():
             await held[target].catch_up(index)
