@@ -21,6 +21,10 @@ class LimitError(InputError):
     """The input is past a stated limit. The message names the limit."""
 
 
+class RejectedError(InputError):
+    """An event breaks its source's shapes, and was not stored. The source goes on."""
+
+
 class QueryError(Error):
     """A query or an update was stopped while it ran."""
 

@@ -347,7 +347,7 @@ def parse_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """Checks each option, and that they fit together. It needs no cloud."""
     if unknown := given.keys() - OPTIONS.keys():
         raise TypeError(f"a subscription has no option {min(unknown)!r}")
-    values = {name: _parse(name, value) for name, value in given.items() if value is not None}
+    values = {name: parse_option(name, value) for name, value in given.items() if value is not None}
     parsed = {name: values[name] for name in OPTIONS if values.get(name) is not None}
     for name in parsed:
         for other in filter(parsed.__contains__, OPTIONS[name].excludes):
@@ -364,7 +364,8 @@ def parse_options(given: Mapping[str, Any]) -> dict[str, Any]:
     return parsed
 
 
-def _parse(name: str, value: object) -> Any:
+def parse_option(name: str, value: object) -> Any:
+    """One option by itself. None if that value switches it off."""
     kind = OPTIONS[name].kind
     try:
         return kind.parse(_require(isinstance(value, kind.types), value))

@@ -60,6 +60,8 @@ from eventcloud.peers.query.segment_service import SegmentService
 from eventcloud.peers.raft.log import Membership
 from eventcloud.peers.raft.multiraft import MultiRaft, RaftBatch
 from eventcloud.peers.retention.service import RetentionService
+from eventcloud.peers.setup.entry import SetupEntry
+from eventcloud.peers.setup.reports import BridgeReportService
 from eventcloud.peers.spaces.claims import ClaimManager
 from eventcloud.peers.spaces.entry import SpaceEntry
 from eventcloud.peers.spaces.leases import LeaseExpirer
@@ -107,6 +109,7 @@ _LEADER_SERVICES = (
     ReplicaReconciler,
     MergeService,
     SettingsService,
+    BridgeReportService,
     DigestService,
     ReadIndexService,
     SegmentService,
@@ -215,12 +218,13 @@ class Peer:
         sources = LocalSources(self.router, local_reads, self._copies)
         self._evaluator = Evaluator(self.router, sources, environment, config.allowed_hosts)
         self._entry = EntryPoint(
-            StreamEntry(self.router),
+            StreamEntry(self.router, environment),
             self._subscribers,
             QueryEntry(self._evaluator),
             SpaceEntry(self.router),
             BackupEntry(self.router),
             SettingsEntry(self.router),
+            SetupEntry(self.router, config.allowed_hosts),
             ControlEntry(self.router, recovery),
         )
         services = self.router.locator, self.clock, self._snapshots, self._lone, self.loads

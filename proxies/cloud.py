@@ -7,12 +7,15 @@ import atexit
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import cache
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import sniffio
 
 from eventcloud.durations import Duration, seconds_in
 from eventcloud.errors import Error
+from eventcloud.proxies.admin import dead_letters as letters
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection import styles
 from eventcloud.proxies.connection.arguments import as_path, check_path, check_seconds, check_type
@@ -132,9 +135,67 @@ class CloudBase(styles.ApiObject, Generic[PutGetT, PublisherT, SubscriberT, Spac
         return await self._run(operations.subscriptions, self._session)
 
     @operation
-    async def sources(self) -> list[dict[str, Any]]:
-        """Every named source, with its `name`, `sequence` and `last_time`."""
-        return await self._run(operations.sources, self._session)
+    async def sources(
+        self, pattern: str | None = None, *, after: str | None = None, limit: int | None = None
+    ) -> list[dict[str, Any]]:
+        """The named sources, each with its `name`, `sequence`, `last_time`, `rate` and `rejected`.
+
+        In a `pattern`, * stands for any text. A page has up to `limit`, whose names follow `after`.
+        """
+        return await self._run(operations.sources, self._session, pattern, after, limit)
+
+    @operation
+    async def apply(
+        self, file: "str | PathLike[str]", *, dry_run: bool = False, prune: bool = False
+    ) -> list[dict[str, Any]]:
+        """Makes the cloud match a site's file, given as a path or as TOML. Returns the differences.
+
+        With `prune`, what the file does not name is removed. With `dry_run`, nothing is changed.
+        """
+        from eventcloud.proxies.setup.applying import apply
+        from eventcloud.proxies.setup.site_file import SiteFile
+
+        if isinstance(file, str) and (not file or "\n" in file or "=" in file):
+            site = SiteFile.of_bytes([file.encode(errors="surrogatepass")], "the text", Path.cwd())
+        else:
+            site = SiteFile.read(as_path("file", file))
+        return await self._run(apply, self._session, site, dry_run=dry_run, prune=prune)
+
+    @operation
+    async def export(self) -> str:
+        """The cloud's set-up as TOML for `apply`, with all text in place and no secrets."""
+        from eventcloud.proxies.setup.exporting import export
+
+        return await self._run(export, self._session)
+
+    @operation
+    async def dead_letters(
+        self, source: str | None = None, *, limit: int | None = None
+    ) -> list[dict[str, Any]]:
+        """What was rejected, oldest first. `source` is a pattern, and `limit` keeps the newest."""
+        check_type("source", source, str | None, "a source's name, or a pattern")
+        return await self._run(letters.dead_letters, self._session, source, limit)
+
+    @operation
+    async def retry_dead_letters(
+        self, source: str | None = None, *, template: "str | PathLike[str] | None" = None
+    ) -> dict[str, Any]:
+        """Publishes those that now pass. Returns how many were `published`, and those `remaining`.
+
+        A `template` takes the place of whatever their bridge read the messages with.
+        """
+        from eventcloud.proxies.admin.retrying import retry
+        from eventcloud.proxies.publishing.lifting import local_template
+
+        check_type("source", source, str | None, "a source's name, or a pattern")
+        chosen = None if template is None else local_template(template, None) or str(template)
+        return await self._run(retry, self._session, source, chosen)
+
+    @operation
+    async def discard_dead_letters(self, source: str | None = None) -> int:
+        """Deletes all dead letters, or those of some sources, and returns how many."""
+        check_type("source", source, str | None, "a source's name, or a pattern")
+        return await self._run(letters.discard, self._session, source)
 
     @operation
     async def settings(self, /, **changes: Any) -> dict[str, Any]:

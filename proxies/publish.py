@@ -18,7 +18,7 @@ from uuid import UUID
 
 import trio
 
-from eventcloud.errors import Error, InputError
+from eventcloud.errors import Error, InputError, UnsupportedError
 from eventcloud.proxies.connection import styles
 from eventcloud.proxies.connection.arguments import (
     check_path,
@@ -31,14 +31,14 @@ from eventcloud.proxies.connection.inputs import (
     Data,
     TermLike,
     in_graph,
-    reader_of,
     term_of,
 )
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.connection.styles import operation
+from eventcloud.proxies.publishing.reading import Reading
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.reading import parse_text
-from eventcloud.rdf.terms import DEFAULT_GRAPH, iri
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term, iri
 from eventcloud.wire.messages.fields import UNNAMED
 
 if TYPE_CHECKING:
@@ -70,14 +70,20 @@ class ReceiptBase(styles.ApiObject):
     @property
     def durable(self) -> bool:
         """Whether a majority of replicas has it on disk, and every query sees it."""
-        return self._publisher._source.durable >= self.sequence
+        return self._publisher._source.durable >= self.sequence and not self.rejection
+
+    @property
+    def rejection(self) -> str | None:
+        """Why it was not stored, once the cloud has said that it breaks a shape."""
+        return self._publisher._source.rejections.reason_for(self.sequence)
 
     @operation
     async def wait(self, timeout: float | None = None) -> None:
-        """Returns once the publication is `durable`, or raises `TimeoutError`."""
+        """Returns once it is `durable`, or raises `RejectedError` or `TimeoutError`."""
         check_timeout(timeout)
         if not self.durable:
             await self._publisher._run(self._wait, timeout)
+            self._publisher._source.rejections.raise_for(self.sequence)
 
     async def _wait(self, timeout: float | None) -> None:
         with trio.move_on_after(float("inf") if timeout is None else max(0, timeout)):
@@ -182,6 +188,8 @@ class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
         base: str | None = None,
         contexts: Contexts | None = None,
         encode_iris: bool = False,
+        template: str | PathLike[str] | None = None,
+        lift: Mapping[str, object] | None = None,
     ) -> ReceiptT:
         """Makes one publication, in which each named graph is an event. Returns its receipt.
 
@@ -191,14 +199,37 @@ class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
 
         `contexts` has local copies of remote JSON-LD contexts, by URL, and is only for parsing. The
         units and terms of the events are the `context` that the publisher was made with.
+
+        With a `template` (text, a `Path`, or a stored one's name) the data is a table or JSON,
+        perhaps as a dict, and `lift` holds the options that `eventcloud.lift` takes.
         """
         if self._context is not None and not self._convert:
             await self._open()
-        if self._blocks or not _is_slow_to_parse(data):
-            publication = self._parse(data, format, graph, replace, base, contexts, encode_iris)
-        else:
-            parse = partial(self._parse, data, format, graph, replace, base, contexts, encode_iris)
-            publication = await self._run(trio.to_thread.run_sync, parse, abandon_on_cancel=True)
+        check_reading(format, base, contexts, encode_iris)
+        target, publication = None if graph is None else term_of(graph, "graph"), None
+        is_quick = self._blocks or not _is_slow_to_parse(data)
+        if (
+            is_quick
+            and isinstance(data, _TEXT)
+            and not (contexts or encode_iris or template or lift)
+        ):
+            try:
+                quads = parse_text(data, format, base, self._session.limits)
+                publication = self._publication(quads, target, replace)
+            except UnsupportedError:
+                pass  # it may name a JSON-LD context that the cloud has
+        if publication is None:
+            reading = Reading(format, base, contexts, encode_iris, template, lift)
+            read, known = await reading.reader(self, data, target)
+
+            def parse() -> Publication:
+                return self._publication(list(read()), target, replace)
+
+            async def parsed() -> Publication:
+                in_thread = partial(trio.to_thread.run_sync, parse, abandon_on_cancel=True)
+                return parse() if is_quick else await self._run(in_thread)
+
+            publication = await known.retrying(parsed)
         # Before it is queued, so that a cancelled call has published nothing.
         if not self._blocks and self._source.sequence % _CHECKPOINT_EVERY == 0:
             await self._run(trio.lowlevel.checkpoint)
@@ -222,7 +253,7 @@ class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
         speed: float | None = None,
         template: str | PathLike[str] | None = None,
         per_file: str | PathLike[str] | None = None,
-        table: Mapping[str, object] | None = None,
+        lift: Mapping[str, object] | None = None,
         encrypt: Sequence[TermLike] = (),
         readers: "Keys" = (),
     ) -> "Published":
@@ -236,12 +267,10 @@ class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
         value, and `speed` then keeps their spacing, so many times as fast. `replace` is as for
         `publish`.
 
-        With a `template`, as text or a `Path`, the files are CSV or TSV, and `table` holds the
-        options that `lift` takes. The literals of the properties in `encrypt` are encrypted for
-        the public keys in `readers`.
+        `template` and `lift` are as for `publish`, and make an event of each row or JSON value. The
+        literals of the properties in `encrypt` are encrypted for the public keys in `readers`.
         """
         from eventcloud.proxies.publishing.files import encrypting, options, reader, sender
-        from eventcloud.proxies.publishing.lifting import lifting_of
 
         for file in files:
             check_type("files", file, str | PathLike, "paths")
@@ -250,17 +279,17 @@ class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
         check_type("encrypt", encrypt, list | tuple, "a list of properties")
         if resume and self.source.startswith(UNNAMED):
             raise InputError("`resume` needs a named source, which remembers what it has sent")
-        if template is None and (per_file or table):
-            raise InputError("the options for reading tables need a `template`")
+        if template is None and (per_file or lift):
+            raise InputError("the options for lifting need a `template`")
         if self._context is not None and not self._convert:
             await self._open()
-        table = {"encode_iris": encode_iris, **(table or {})}
+        lift = {**(lift or {}), "per_file": per_file}
+        file_reader = reader.FileReader(format, base, contexts, None, encode_iris, template, lift)
         secret = [term_of(each, "predicate") or "" for each in encrypt]
         chosen = options.FileOptions(
-            reader.FileReader(format, base, contexts, encode_iris=encode_iris),
+            await self._run(file_reader.in_cloud, self._session),
             term_of(split_on, "subject"),
             term_of(graph, "graph"),
-            None if template is None else lifting_of(template, base, per_file, table),
             term_of(time_property, "predicate"),
             speed,
             resume,
@@ -279,36 +308,25 @@ class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
 
     @operation
     async def flush(self) -> None:
-        """Returns once everything published so far is stored and matched."""
+        """Returns once everything published so far is stored and matched.
+
+        If some of it broke a shape, and no receipt has said so, it then raises `RejectedError`.
+        """
         await self._run(self._source.flush)
+        self._source.rejections.raise_untold()
 
     @operation
     async def close(self) -> None:
         """Flushes, and publishes no more. A spool keeps what an outage holds back."""
         await self._leave(None)
 
-    def _parse(
-        self,
-        data: Data,
-        format: str | None,
-        graph: TermLike,
-        replace: bool,
-        base: str | None,
-        contexts: Contexts | None,
-        encode_iris: bool,
-    ) -> Publication:
-        check_reading(format, base, contexts, encode_iris)
-        limits, target = self._session.limits, None if graph is None else term_of(graph, "graph")
-        if isinstance(data, _TEXT) and not contexts and not encode_iris:
-            quads = parse_text(data, format, base, limits)
-        else:
-            quads = list(reader_of(data, format, target, base, contexts, encode_iris, limits)())
+    def _publication(self, quads: list[Quad], target: Term | None, replace: bool) -> Publication:
         if not quads and not (replace and target is not None):
             raise InputError("there is nothing to publish: the event has no quads")
         if DEFAULT_GRAPH in map(_GRAPH_OF, quads):
             quads = list(in_graph(quads, self._fresh_graph() if target is None else target))
         quads = self._convert(quads) if self._convert else quads
-        return Publication.of_event(quads, limits, replace, target)
+        return Publication.of_event(quads, self._session.limits, replace, target)
 
     async def _open(self) -> None:
         await self._run(self._take_over)
@@ -336,6 +354,7 @@ class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
         try:
             if flush and self._close in self._session.closers:
                 await self._source.finish()
+                self._source.rejections.raise_untold()
         finally:
             self._session.closers.pop(self._close, None)
             self._source.close()

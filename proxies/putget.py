@@ -3,7 +3,9 @@
 It checks arguments and converts terms; the `Store` in store.py does the work.
 """
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
+from functools import partial
+from os import PathLike
 from typing import TYPE_CHECKING, NamedTuple
 
 from eventcloud.errors import InputError
@@ -12,10 +14,11 @@ from eventcloud.proxies.connection.arguments import check_sparql
 from eventcloud.proxies.connection.inputs import Contexts, Data, RdflibQuad, TermLike
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.connection.styles import iteration, operation
+from eventcloud.proxies.publishing.reading import Reading
 from eventcloud.proxies.querying.past import Moment, Version, find_version, version_pages
 from eventcloud.proxies.store import Store, concatenate
 from eventcloud.proxies.writing import at_version
-from eventcloud.rdf.terms import ANY_QUAD
+from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH
 from eventcloud.wire.messages.reading import SparqlText
 
 if TYPE_CHECKING:
@@ -48,6 +51,8 @@ class PutGetBase(styles.ApiObject):
         base: str | None = None,
         contexts: Contexts | None = None,
         encode_iris: bool = False,
+        template: str | PathLike[str] | None = None,
+        lift: Mapping[str, object] | None = None,
     ) -> int:
         """Stores RDF text, a `Path`, an rdflib Graph or Dataset, or quads; returns how many.
 
@@ -55,15 +60,19 @@ class PutGetBase(styles.ApiObject):
         With `replace`, the graphs written to lose whatever else they held. With `if_version`, it
         raises `ConflictError` and stores nothing unless `graph` is at that version. `encode_iris`
         percent-encodes invalid IRIs in text or a file, instead of refusing them. `contexts` has
-        local copies of remote JSON-LD contexts, by URL; units are not converted here.
+        local copies of remote JSON-LD contexts, by URL; units are not converted here. `template`
+        and `lift` are as for `publish`.
         """
         target = inputs.term_of(graph, "graph")
-        read = inputs.reader_of(
-            data, format, target, base, contexts, encode_iris, self._session.limits
+        reading = Reading(format, base, contexts, encode_iris, template, lift)
+        read, known = await reading.reader(
+            self, data, (target or DEFAULT_GRAPH) if template else target
         )
         replacing = ([] if target is None else [target]) if replace else None
         condition = at_version(target, if_version)
-        return await self._run(self._store.put, read, replacing, condition=condition)
+        return await self._run(
+            known.retrying, partial(self._store.put, read, replacing, condition=condition)
+        )
 
     @operation
     async def get(

@@ -17,7 +17,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "keys": ("admin.keys", "Make and revoke certificates and tokens, or make a key pair."),
     },
     "Store and query": {
-        "put": ("data.quads", "Store RDF files."),
+        "put": ("data.quads", "Store RDF, tables or JSON."),
         "get": ("data.quads", "Print the quads that match a pattern."),
         "count": ("data.quads", "Count the quads that match a pattern."),
         "versions": ("data.quads", "List a graph's versions, for reading it as it was."),
@@ -27,7 +27,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "mirror": ("data.mirror", "Keep a local copy of a space, to read and write offline."),
     },
     "Publish and subscribe": {
-        "publish": ("publishing.publish", "Publish RDF files, or stdin, as events."),
+        "publish": ("publishing.publish", "Publish RDF, tables or JSON as events."),
         "spool": ("publishing.spool", "Inspect or drain the events kept during an outage."),
         "subscribe": ("subscribing.subscribe", "Print the matches of a query as events arrive."),
         "subscriptions": ("subscribing.subscriptions", "List the subscriptions and their lag."),
@@ -42,6 +42,9 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
     "Operate": {
         "status": ("admin.status", "Show the peers, the zones and their health."),
         "sources": ("admin.status", "List the sources and how far each has published."),
+        "dead-letters": ("admin.setup", "List what was rejected, or publish it again."),
+        "apply": ("admin.setup", "Make the cloud match a site's file."),
+        "export": ("admin.setup", "Print the cloud's set-up as such a file."),
         "settings": ("admin.settings", "Show or change the cloud's settings."),
         "control": ("admin.control", "List, tune or swap the components that run the cloud."),
         "expire": ("admin.settings", "List, add or remove rules that delete old events."),
@@ -69,7 +72,7 @@ class _LazyGroup(click.Group):
             hints = [f" Did you mean {each}?" for each in get_close_matches(cmd_name, _MODULES, 1)]
             ctx.fail(f"There is no command {cmd_name!r}.{''.join(hints)}")
         module = import_module(f"eventcloud.cli.{_MODULES[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name)
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
     def invoke(self, ctx: click.Context) -> object:

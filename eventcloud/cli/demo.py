@@ -10,8 +10,9 @@ from rich.console import Console
 
 import eventcloud
 from eventcloud.cli.output import STDOUT, write
-from eventcloud.cli.tables import show_term, write_table
+from eventcloud.cli.tables import write_table
 from eventcloud.rdf.interop import from_rdflib
+from eventcloud.rdf.prefixes import show_term
 
 _HOURS = 9, 11, 13, 15
 _CELSIUS = {

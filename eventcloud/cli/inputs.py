@@ -10,6 +10,7 @@ import click
 
 from eventcloud.cli.options import Parsed, term, utf8
 from eventcloud.errors import InputError
+from eventcloud.lifting.options import FORMATS
 from eventcloud.limits import MIB
 from eventcloud.proxies.publishing.files.reader import STDIN, FileReader, stdin
 from eventcloud.rdf import decoding
@@ -22,7 +23,8 @@ _SPARQL_SUFFIXES = ".rq", ".ru", ".sparql"
 
 
 def _format(name: str) -> str:
-    format_named(name)
+    if name not in FORMATS:
+        format_named(name)
     return name
 
 
@@ -62,7 +64,7 @@ def reading_options(command: Callable[..., Any], may_declare: bool = False) -> C
     @click.option(
         "--format",
         type=Parsed("format", _format),
-        help="turtle, trig, ntriples, nquads, jsonld or rdfxml.  "
+        help="turtle, trig, ntriples, nquads, jsonld or rdfxml; for a template, json, csv or tsv.  "
         "[default: by extension, else by content]",
     )
     @base_option

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from eventcloud.cli.output import STDERR, printable
-from eventcloud.cli.sizes import show_size
+from eventcloud.sizes import show_size
 
 if TYPE_CHECKING:
     from rich.progress import Progress

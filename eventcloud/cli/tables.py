@@ -1,39 +1,14 @@
 """Prints tables: wrapped on a terminal, else a line for each row. No cell is cut short."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from eventcloud.cli.output import STDOUT, printable, write, write_json
 from eventcloud.rdf.pacing import batched
-from eventcloud.rdf.prefixes import COMMON_PREFIXES
-from eventcloud.rdf.terms import XSD, Term, is_literal, split_literal
 
 _MEASURED_ROWS = 1000
 _WIDEST_PADDING = 200
-_PREFIXES = dict(zip(COMMON_PREFIXES.values(), COMMON_PREFIXES, strict=True))
-_LAST_IRI = re.compile(r"<([^<>]*[/#])([A-Za-z][\w-]*)>\Z")  # a whole term, or its datatype
-_BARE = {
-    f"{XSD}integer": re.compile(r"[+-]?[0-9]+"),
-    f"{XSD}decimal": re.compile(r"[+-]?[0-9]*\.[0-9]+"),
-    f"{XSD}boolean": re.compile(r"true|false"),
-}
-
-
-def show_term(term: Term | None) -> str:
-    """A term in the shortest form that can be typed back in, with the common prefixes."""
-    if term is None:
-        return ""
-    if is_literal(term) and term.endswith(">"):
-        lexical, datatype, _ = split_literal(term)
-        if datatype in _BARE and _BARE[datatype].fullmatch(lexical):
-            return lexical
-    return _LAST_IRI.sub(_prefixed, term)
-
-
-def _prefixed(iri: re.Match[str]) -> str:
-    return f"{_PREFIXES[iri[1]]}:{iri[2]}" if iri[1] in _PREFIXES else iri[0]
 
 
 def write_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

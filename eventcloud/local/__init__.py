@@ -1,6 +1,7 @@
 """Runs a whole cloud on this machine: a tracker, peers and a gateway, as processes on loopback."""
 
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from numbers import Integral, Real
@@ -50,6 +51,8 @@ def local(
     *,
     keys: KeysPath | None = None,
     http_port: int | None = None,
+    allow_hosts: Sequence[str] = (),
+    allow_webhooks: Sequence[str] = (),
 ) -> LocalCloud:
     """Starts a cloud on this machine, and connects to it. Closing it stops the processes.
 
@@ -57,10 +60,23 @@ def local(
     the cloud lives in a temporary folder, which is removed afterwards.
 
     With a folder of `keys`, which is made if need be, other connections need a token.
-    With an `http_port`, 0 for any, it has a gateway at `url`.
+    With an `http_port`, 0 for any, it has a gateway at `url`. `allow_hosts` and `allow_webhooks`
+    are the hosts that `eventcloud up` takes as --allow-host and --allow-webhook.
     """
     check_path("data", data)
     check_path("keys", keys)
     check_type("peers", peers, Real | None, "a number")
     check_type("http_port", http_port, Integral | None, "a port's number")
-    return LocalCloud(Launcher(data, peers, keys=keys, http_port=http_port))
+    check_type("allow_hosts", allow_hosts, list | tuple, "a list of hosts")
+    check_type("allow_webhooks", allow_webhooks, list | tuple, "a list of hosts")
+    webhooks = [f"--allow-webhook={host}" for host in allow_webhooks]
+    return LocalCloud(
+        Launcher(
+            data,
+            peers,
+            keys=keys,
+            http_port=http_port,
+            gateway_options=webhooks,
+            allowed_hosts=allow_hosts,
+        )
+    )

@@ -23,7 +23,7 @@ _STOP_S = 5.0
 
 @dataclass
 class Child:
-    """What the launcher knows of one server: a tracker, a peer or a gateway."""
+    """What the launcher knows of one server: a tracker, a peer, a gateway or the bridges."""
 
     name: str
     folder: Path | None
@@ -53,7 +53,8 @@ async def run_once(child: Child, arguments: list[str], on_ready: Callable[[], No
                 if line.startswith("{"):
                     _relay(child, line)
                 elif word == "ready":
-                    child.port = split_address(rest.split()[-1])[1]
+                    place = rest.split()[-1]
+                    child.port = split_address(place)[1] if ":" in place else 0
                     child.is_ready, child.is_migrating, child.failure = True, False, ""
                     on_ready()
                 elif word == "left":

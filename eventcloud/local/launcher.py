@@ -39,7 +39,8 @@ class Launcher:
     """Keeps the processes of one cloud running. Port 0 is any, and preferably the last one.
 
     There is a gateway if there is an `http_port`, which it may swap for a free one if `may_move`.
-    With a `peer_range`, the least and the most, the cloud adds and releases peers by its load.
+    With a `peer_range`, the least and the most, the cloud adds and releases peers by its load. With
+    `allowed_hosts`, which the peers may call too, a further process runs the declared bridges.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Launcher:
         may_move: bool = False,
         gateway_options: Sequence[str] = (),
         peer_range: tuple[int, int] | None = None,
+        allowed_hosts: Sequence[str] = (),
     ) -> None:
         if peers is not None and peers < 1:
             raise InputError(f"a cloud needs at least one peer, not {peers}")
@@ -66,7 +68,9 @@ class Launcher:
         self._given_data = data
         self._least_peers = peers
         self._peer_range = peer_range
-        self._peer_options = list(peer_options)
+        self._host_options = [f"--allow-host={host}" for host in allowed_hosts]
+        self._peer_options = [*peer_options, *self._host_options]
+        self.bridges = Child("bridges", None, 0) if allowed_hosts else None
         if peer_range:
             self._least_peers = max(peers or 0, peer_range[0])
             bounds = f"--min-peers={peer_range[0]}", f"--max-peers={peer_range[1]}"
@@ -103,6 +107,9 @@ class Launcher:
                     await self._start_peers(tasks, is_new)
                     if self.gateway:
                         await self._start_gateway(self.gateway, tasks)
+                    if bridges := self.bridges:
+                        tasks.start_soon(self._keep_running, bridges, False)
+                        await self._changed.until(lambda: bridges.is_ready or bridges.failure)
                     task_status.started()
                     if self._peer_range:
                         await self._start_added_peers(tasks)
@@ -200,6 +207,8 @@ class Launcher:
         keys = ["--keys", str(self.keys)] if self.keys else []
         if child is self.tracker:
             return ["tracker", "--listen", child.address, *keys]
+        if child is self.bridges:
+            return ["bridge", "--all", "--cloud", self.address, *keys, *self._host_options]
         if child is self.gateway:
             port = if_free(child.port) if self._may_move else child.port
             addresses = "--listen", f"{HOST}:{port}", "--cloud", self.address

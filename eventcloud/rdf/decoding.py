@@ -77,10 +77,12 @@ def text_of_string(text: str) -> Iterator[str]:
     return _without_bom(_decode(encoded, "UTF-8"))
 
 
-def whole_text(chunks: Iterable[bytes], most_characters: int, limit_name: str) -> str:
+def whole_text(
+    chunks: Iterable[bytes], most_characters: int, limit_name: str, encoding: str | None = None
+) -> str:
     """All the text of a small document, such as a query or a template. It stops at the limit."""
     text = io.StringIO(newline="")
-    for piece in text_of_bytes(iter(chunks)):
+    for piece in text_of_bytes(iter(chunks), encoding):
         text.write(piece)
         if text.tell() > most_characters:
             raise Fault(f"it is past the {limit_name} limit", LimitError)

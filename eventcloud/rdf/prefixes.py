@@ -3,7 +3,9 @@
 Stored subscriptions rely on them: add to this table, but never change or remove an entry.
 """
 
-from eventcloud.rdf.terms import RDF, XSD, Term
+import re
+
+from eventcloud.rdf.terms import RDF, XSD, Term, is_literal, split_literal
 
 COMMON_PREFIXES = {
     "bot": "https://w3id.org/bot#",
@@ -11,6 +13,7 @@ COMMON_PREFIXES = {
     "dcterms": "http://purl.org/dc/terms/",
     "foaf": "http://xmlns.com/foaf/0.1/",
     "geo": "http://www.opengis.net/ont/geosparql#",
+    "ngsi-ld": "https://uri.etsi.org/ngsi-ld/",
     "om": "http://www.ontology-of-units-of-measure.org/resource/om-2/",
     "owl": "http://www.w3.org/2002/07/owl#",
     "prov": "http://www.w3.org/ns/prov#",
@@ -27,6 +30,13 @@ COMMON_PREFIXES = {
     "xsd": XSD,
 }
 
+_PREFIXES = dict(zip(COMMON_PREFIXES.values(), COMMON_PREFIXES, strict=True))
+_LAST_IRI = re.compile(r"<([^<>]*[/#])([A-Za-z][\w-]*)>\Z")  # a whole term, or its datatype
+_BARE = {
+    f"{XSD}integer": re.compile(r"[+-]?[0-9]+"),
+    f"{XSD}decimal": re.compile(r"[+-]?[0-9]*\.[0-9]+"),
+    f"{XSD}boolean": re.compile(r"true|false"),
+}
 _HTTP, _HTTPS = "<http://schema.org/", "<https://schema.org/"
 
 
@@ -38,3 +48,18 @@ def other_spelling(term: Term) -> Term | None:
     if term.startswith(_HTTP):
         return _HTTPS + term.removeprefix(_HTTP)
     return _HTTP + term.removeprefix(_HTTPS) if term.startswith(_HTTPS) else None
+
+
+def show_term(term: Term | None) -> str:
+    """A term in the shortest form that can be typed back in, with the common prefixes."""
+    if term is None:
+        return ""
+    if is_literal(term) and term.endswith(">"):
+        lexical, datatype, _ = split_literal(term)
+        if datatype in _BARE and _BARE[datatype].fullmatch(lexical):
+            return lexical
+    return _LAST_IRI.sub(_prefixed, term)
+
+
+def _prefixed(iri: re.Match[str]) -> str:
+    return f"{_PREFIXES[iri[1]]}:{iri[2]}" if iri[1] in _PREFIXES else iri[0]

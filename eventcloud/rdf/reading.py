@@ -84,7 +84,7 @@ class Document:
         self.blank_scope = blank_scope or _fresh_scope()
         self._open_text = open_text
         self._format = formats.format_named(format) if format else formats.format_of_file(name)
-        self._contexts = contexts or {}
+        self._contexts = {} if contexts is None else contexts
         self._options = ReaderOptions(base, limits, encode_iris)
 
     @classmethod

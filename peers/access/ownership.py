@@ -14,8 +14,8 @@ from eventcloud.wire.messages.publishing import SourceState
 from eventcloud.wire.messages.subscribing import MailboxState, subscription_name
 from eventcloud.wire.security.tokens import Grant
 
-_RESERVED_PREFIXES = f"{UNNAMED}webhooks", EXPIRY
-"""How the names of the sources start that gateways and peers use for their own work."""
+_RESERVED_PREFIXES = f"{UNNAMED}webhooks", f"{UNNAMED}bridge ", EXPIRY
+"""How the names of the sources start that gateways, bridges and peers use for their own work."""
 
 
 def holder_of(grant: Grant | None) -> str:

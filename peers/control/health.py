@@ -95,7 +95,8 @@ async def status(router: Router, grant: Grant | None = None) -> CloudStatus:
         zones, loads = await _counted_under(router, zones, prefixes), ()
     cloud, barred = router.links.cloud, tuple(router.directory.barred.values())
     offsets_s = {peer: health.clock_offset_s for peer, health in up.items()}
-    return CloudStatus(cloud, settled, zones, peers, loads, barred, problems, offsets_s)
+    has_setup = bool(router.directory.settings.setup)
+    return CloudStatus(cloud, settled, zones, peers, loads, barred, problems, offsets_s, has_setup)
 
 
 def _is_settled(zones: list[ZoneStatus], peers: list[tuple[PeerInfo, bool]], copies: int) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
+from eventcloud.errors import ConflictError
 from eventcloud.geometry.boxes import WHOLE_SPACE
 from eventcloud.peers.access.rights import ANY_RIGHT
 from eventcloud.peers.control.choices import changed_choices, listing
@@ -19,10 +20,13 @@ from eventcloud.peers.entry import EntryService
 from eventcloud.peers.overlay.payloads import region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
+from eventcloud.peers.setup.cache import LoadedSetup
+from eventcloud.peers.setup.commands import PLACE, StoreSetup
 from eventcloud.peers.zones.commands import Configure
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.wire.messages.cloud import Settings
 from eventcloud.wire.messages.operating import ChangeSettings, Control, GetContext
+from eventcloud.wire.messages.setup import ChangeSetup, digest_of_setup
 
 
 async def latest_settings(router: Router) -> Settings:
@@ -43,7 +47,9 @@ class SettingsEntry(EntryService):
         """Has the changes made, if there are any, and returns the settings."""
         settings = await latest_settings(self.router)
         if request.changes:
-            changed_settings(settings, request.changes)  # a bad one is refused even in an outage
+            changed = changed_settings(settings, request.changes)  # refused even in an outage
+            if request.dry_run:
+                return changed
             settings = await self.router.ask(WHOLE_SPACE.low, request)
             self.router.directory.learn_settings(settings)
         return settings
@@ -70,18 +76,32 @@ class SettingsService(LeaderService):
     @serves(ChangeSettings)
     async def _change(self, request: ChangeSettings) -> Settings:
         async with self._turn:
-            return await self._spread(await latest_settings(self.router), request.changes)
+            before = await latest_settings(self.router)
+            return await self._spread(changed_settings(before, request.changes))
 
     @serves(Control)
     async def _choose(self, request: Control) -> list[dict[str, Any]]:
         async with self._turn:
             before = await latest_settings(self.router)
             text = changed_choices(before.control, request.role or "", request.use, request.changes)
-            return listing((await self._spread(before, {"control": text})).control)
+            return listing(
+                (await self._spread(changed_settings(before, {"control": text}))).control
+            )
 
-    async def _spread(self, before: Settings, changes: dict[str, Any]) -> Settings:
-        revision = before.revision[0] + 1, self.router.directory.me.id
-        settings = replace(changed_settings(before, changes), revision=revision)
+    @serves(ChangeSetup)
+    async def _change_setup(self, request: ChangeSetup) -> None:
+        """It takes effect with the settings that name it. Bad shapes would stop their sources."""
+        loaded = LoadedSetup(digest_of_setup(request.packed), request.packed)
+        validated = tuple({p: None for n in loaded.shapes for p in loaded.setup.shapes[n].sources})
+        async with self._turn:
+            before = await latest_settings(self.router)
+            if before.setup not in (request.before, loaded.digest):
+                raise ConflictError("someone else has changed the set-up meanwhile; apply it again")
+            await self.router.ask_at(PLACE, StoreSetup(request.packed, before.setup))
+            await self._spread(replace(before, setup=loaded.digest, validated=validated))
+
+    async def _spread(self, changed: Settings) -> Settings:
+        settings = replace(changed, revision=(changed.revision[0] + 1, self.router.directory.me.id))
         await self.router.scatter(region(), lambda *_: Configure(settings))
         self.router.directory.learn_settings(settings)
         return settings

@@ -35,6 +35,8 @@ class ProofBuilder:
             for _ in self._growing(planned, batch):
                 yield Pause()
         tree, indexes = self._trees[batch]
+        if any(each.sequence == sequence for each in batch.rejections):  # nobody signed its letter
+            return None
         index = indexes[sequence, change.graph]
         signed = replace(change, removed=[EVERYTHING]) if published.replaces else change
         leaf = leaf_of(sequence, signed)

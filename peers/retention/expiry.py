@@ -16,7 +16,8 @@ from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.messages.cloud import ExpiryRule
-from eventcloud.wire.messages.fields import EXPIRY, UNNAMED
+from eventcloud.wire.messages.dead_letters import DEAD_LETTERS, SOURCE_PREFIX
+from eventcloud.wire.messages.fields import EXPIRY, UNNAMED, fits_source
 from eventcloud.wire.messages.transactions import Remove, Transact
 
 _GRAPHS_AT_ONCE = 500
@@ -60,5 +61,13 @@ def _next_due(
 
 
 def _is_due(write: LastWrite, rule: ExpiryRule, cutoff_ms: int) -> bool:
-    applies = rule.source in ("", write.source) and write.graph[1:].startswith(rule.graph_prefix)
-    return applies and write.time_ms <= cutoff_ms
+    """The graph of dead letters has those of all sources, so none of those takes it along."""
+    source = SOURCE_PREFIX + write.source.removeprefix(SOURCE_PREFIX)
+    source = source if write.graph == DEAD_LETTERS else write.source
+    is_own = not rule.source or rule.source == source or _fits_named(rule.source, source)
+    return is_own and write.graph[1:].startswith(rule.graph_prefix) and write.time_ms <= cutoff_ms
+
+
+def _fits_named(pattern: str, source: str) -> bool:
+    """What was only ever `put`, such as a building's model, has no source for `*` to stand for."""
+    return not source.startswith(UNNAMED) and fits_source(pattern, source)

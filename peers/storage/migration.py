@@ -87,6 +87,7 @@ _SCHEMA_CHANGES = """
     ALTER TABLE history ADD origin_high INT;
     ALTER TABLE history ADD lineages BLOB;
     ALTER TABLE history ADD split_graphs BLOB;
+    ALTER TABLE history ADD rejections BLOB;
     CREATE INDEX history_by_key ON history (source, key) WHERE key IS NOT NULL;
     CREATE INDEX history_by_event ON history (source, event) WHERE event IS NOT NULL;
     CREATE INDEX history_by_origin ON history (source, origin_high, origin_low)
@@ -114,6 +115,8 @@ _SCHEMA_CHANGES = """
         source TEXT, first INT, last INT, time INT, commit_id INT, is_done INT,
         PRIMARY KEY (source, last)
     ) WITHOUT ROWID;
+
+    CREATE TABLE setups (name TEXT, digest TEXT UNIQUE, packed BLOB);
 
     ALTER TABLE spaces RENAME COLUMN home TO name;
     UPDATE spaces SET kind = 'outcome' WHERE kind = 'fate';

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from eventcloud.wire.messages.dead_letters import Rejection
 from eventcloud.wire.messages.origins import Lineage, Origin
 
 
@@ -22,6 +23,7 @@ class LoggedBatch(Struct, frozen=True, eq=False):
     """One for each publication if the batch was derived, and otherwise none."""
     split_graphs: frozenset[str] = frozenset()
     """Those that its transaction changes in other batches too, so that this is only a step."""
+    rejections: list[Rejection] = []
 
 
 class Span(NamedTuple):

@@ -4,7 +4,7 @@ from eventcloud.errors import Error
 from eventcloud.peers.commits.keys import CommitKey
 from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.messages.append import Append, Appended
-from eventcloud.wire.messages.publishing import SourceState
+from eventcloud.wire.messages.publishing import PageSources, SourceState
 
 
 class LogAppends(Request[list[Appended | Error]], frozen=True):
@@ -44,6 +44,17 @@ class SourceStates(Request[list[SourceState]], frozen=True):
 
     tag = "SourceStates"
     names: list[str]
+
+
+class NextSources(Request[list[tuple[SourceState, float]]], frozen=True):
+    """A zone's part of a page: its next sources, and those of the next sources' dead letters.
+
+    Each comes with its publications a second, over the last minute.
+    """
+
+    tag = "NextSources"
+    page: PageSources
+    now_ms: int
 
 
 class AwaitCommitted(Request[None], frozen=True):

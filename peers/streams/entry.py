@@ -12,22 +12,33 @@ from eventcloud.peers.access.sizes import check_sizes
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.entry import EntryService
 from eventcloud.peers.overlay.payloads import AtPoints
+from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.streams.commands import NextSources
+from eventcloud.peers.streams.tables.append import PUBLISHERS
 from eventcloud.wire.messages.append import Append, AppendAll, Appended, Derived
 from eventcloud.wire.messages.cloud import ZoneInfo
+from eventcloud.wire.messages.dead_letters import SOURCE_PREFIX
 from eventcloud.wire.messages.publishing import (
     CloseSources,
     FlushSources,
+    ListedSource,
     ListSources,
+    PageSources,
     SourceState,
     StreamRequest,
 )
 from eventcloud.wire.messages.transactions import CheckWritable
 from eventcloud.wire.security.tokens import Grant
 from eventcloud.wire.transport.connection import Connection
+from eventcloud.wire.transport.network import Environment
 
 
 class StreamEntry(EntryService):
     """Routes each request to the zone that holds its source's stream."""
+
+    def __init__(self, router: Router, environment: Environment) -> None:
+        super().__init__(router)
+        self._environment = environment
 
     @serves(StreamRequest)
     async def _to_stream(self, request: StreamRequest[Any], _: Connection) -> object:
@@ -79,6 +90,21 @@ class StreamEntry(EntryService):
     @serves(ListSources, rights=["write", "read"])
     async def _list(self, request: ListSources, _: Connection) -> list[SourceState]:
         return await self.ask_all(request)
+
+    @serves(PageSources, rights=["write", "read"])
+    async def _page(self, request: PageSources, _: Connection) -> list[ListedSource]:
+        """A source is listed even if all that came of it were dead letters."""
+        found = await self.ask_all(NextSources(request, self._environment.now_ms()))
+        states, rates = {s.name: s for s, _ in found}, {s.name: rate for s, rate in found}
+
+        def listed(name: str) -> ListedSource:
+            own, letters = (states.get(n) or SourceState(n) for n in (name, SOURCE_PREFIX + name))
+            has_publisher = own.publisher not in ("", *PUBLISHERS.values())
+            figures = rates.get(name, 0), own.rejected + letters.sequence, has_publisher
+            return ListedSource(name, own.sequence, own.time_ms or letters.time_ms, *figures)
+
+        names = sorted({name.removeprefix(SOURCE_PREFIX) for name in states})
+        return list(map(listed, names[: request.limit]))
 
 
 def _admitted(append: Append, grant: Grant | None) -> Append | None:

@@ -18,7 +18,7 @@ from typing import NoReturn
 import trio
 from msgspec.structs import replace
 
-from eventcloud.errors import DiskFullError, Error, InputError, UnavailableError
+from eventcloud.errors import Error, InputError, RejectedError, StorageError, UnavailableError
 from eventcloud.gathering import Gathering
 from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
@@ -27,6 +27,7 @@ from eventcloud.peers.clock import FAR_OFF_S
 from eventcloud.peers.commits.commands import GetOutcome
 from eventcloud.peers.commits.keys import CommitKey
 from eventcloud.peers.dispatch import follows, serves
+from eventcloud.peers.setup.validating import rejections_in
 from eventcloud.peers.streams import commands
 from eventcloud.peers.streams.backlog import Backlog, Stage
 from eventcloud.peers.streams.batches import Span
@@ -40,7 +41,7 @@ from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.pacing import Pausable, at_once
 from eventcloud.waiting import paced
-from eventcloud.wire.messages.append import Append, AppendAll, Appended, Sequenced
+from eventcloud.wire.messages.append import Append, AppendAll, Appended, Sequenced, Transactional
 from eventcloud.wire.messages.parts import check_packed_size
 from eventcloud.wire.messages.publishing import (
     AwaitProgress,
@@ -75,8 +76,7 @@ class StreamService(LeaderService):
 
     @serves(Append)
     async def _append(self, append: Append) -> Appended:
-        digest = await self._admit(append)
-        appended = await self.leadership.commit(replace(append, parts_digest=digest))
+        appended = await self.leadership.commit(await self._admit(append))
         is_pipelined = isinstance(append.kind, Sequenced) and append.kind.is_pipelined
         await self._until_committed(append.source, appended.sequence - is_pipelined * append.count)
         return appended
@@ -85,7 +85,7 @@ class StreamService(LeaderService):
     async def _append_all(self, request: AppendAll) -> list[Appended | None]:
         """It takes only those that need no waiting, and shares their entry with other requests."""
         await self._rewind_if_ahead()
-        taken = [(n, each) for n, each in enumerate(request.appends) if await self._takes(each)]
+        taken = [(n, a) for n, each in enumerate(request.appends) if (a := await self._taken(each))]
         appends, size_bytes = [each for _, each in taken], sum(len(each.data) for _, each in taken)
         logged = await self._gathering.submit(appends, self._log_all, size_bytes) if taken else ()
         answers: list[Appended | None] = [None] * len(request.appends)
@@ -112,20 +112,26 @@ class StreamService(LeaderService):
                 done.append(source)
         return done
 
-    async def _takes(self, append: Append) -> bool:
+    async def _taken(self, append: Append) -> Append | None:
         backlog = self._backlogs.get(append.source)
         if (
             append.leading_parts
             or len(append.data) > MIB // 4
             or (backlog and self._is_behind(backlog))
         ):
-            return False
+            return None
         try:
             at_once(self.checking(append, append.data))
             await self.leadership.replica.admit(append)
-        except (InputError, DiskFullError):
-            return False
-        return True
+            return await self._validated(append, append.data)
+        except (InputError, StorageError, UnavailableError):
+            return None
+
+    async def _validated(self, append: Append, packed: bytes) -> Append:
+        rejections = await rejections_in(self.leadership, append.source, packed)
+        if rejections and isinstance(append.kind, Transactional):  # its takes must come back
+            raise RejectedError(f"nothing was written, as {rejections[0].reason}")
+        return replace(append, rejections=rejections) if rejections or append.rejections else append
 
     async def _log_all(self, requests: list[list[Append]]) -> list[list[Appended | Error]]:
         command = commands.LogAppends([each for some in requests for each in some])
@@ -138,18 +144,19 @@ class StreamService(LeaderService):
         each = iter(results)
         return [list(islice(each, len(some))) for some in requests]
 
-    async def _admit(self, append: Append) -> bytes:
-        """Checks the batch, and waits for room. Returns a digest of the leading parts it saw."""
+    async def _admit(self, append: Append) -> Append:
+        """Checks the batch, and waits for room. Returns the command to log."""
         leading, digest = [], b""
         if append.leading_parts:
             leading = await self.leadership.read_local(parts.leading, append)
             digest = await paced(parts.digesting(leading))
         if len(leading) == append.leading_parts:  # else applying it says what is wrong
-            await paced(self.checking(append, b"".join([*leading, append.data])))
+            await paced(self.checking(append, packed := b"".join([*leading, append.data])))
+            append = await self._validated(append, packed)
         if backlog := self._backlogs.get(append.source):
             await backlog.until(lambda: not self._is_behind(backlog), *Stage)
         await self._rewind_if_ahead()
-        return digest
+        return replace(append, parts_digest=digest)
 
     def checking(self, append: Append, packed: bytes) -> Pausable[None]:
         """Refuses a malformed batch. Once logged, it would stall the stream under every leader."""

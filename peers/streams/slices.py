@@ -13,6 +13,7 @@ from msgspec import Struct
 from eventcloud.limits import MIB
 from eventcloud.peers.quads.commands import Marks
 from eventcloud.peers.streams.batches import LoggedBatch, Span
+from eventcloud.peers.streams.rejected import with_dead_letters
 from eventcloud.peers.streams.tables import streams
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import Batch, Change, in_runs, within_length
@@ -95,7 +96,8 @@ class StreamSlice:
             for batch in some:
                 lineages, origins = batch.lineages, batch.origins
                 opened = yield from Batch.opening(batch.packed)
-                for change in (yield from opened.unpacking(by_place=True)):
+                changes = yield from opened.unpacking(by_place=True)
+                for change in with_dead_letters(batch, changes) if batch.rejections else changes:
                     if (sequence := batch.first + change.place) < span.first:
                         continue
                     lineage = lineages[change.place] if lineages else ()

@@ -25,6 +25,7 @@ from eventcloud.peers.matching.tables.fragments import index_of
 from eventcloud.peers.overlay.payloads import InBoxes
 from eventcloud.peers.overlay.router import OnDelay, give_up, keep_trying
 from eventcloud.peers.storage.effects import Reloaded
+from eventcloud.peers.streams.commands import GetLowWatermark
 from eventcloud.peers.subscriptions.commands import Activate, Discard
 from eventcloud.peers.subscriptions.effects import Subscribed, Unsubscribed
 from eventcloud.peers.subscriptions.replay import pin_history, replay
@@ -117,6 +118,9 @@ class SubscriptionInstaller(LeaderService):
         fragments = await fragments_of(draft, self.leadership.settings.limits)
         if command.options.timing:
             check_allowed(plan_of(draft))
+        if command.keeps_mail:  # what has not been delivered to the old one by now is replayed
+            lows = await self.router.gather(lambda _: GetLowWatermark([]))
+            command = replace(command, since_ms=min(each.time_ms for each in lows))
         state = await self.leadership.commit(command)
         if state.replay_since_ms is not None:
             # What is published from now on has to stay in the history until it is replayed.

@@ -207,7 +207,8 @@ async def replay_step(
             streams.batches(tables, source, after, step.through, _STEP_BYTES, since_ms),
         )
     )
-    if state and state.trimmed > after and (after or state.trimmed_time_ms >= step.owed_since_ms):
+    owed_since_ms = 0 if after and not since_ms else step.owed_since_ms
+    if state and state.trimmed > after and state.trimmed_time_ms >= owed_since_ms:
         error = f"history up to publication {state.trimmed} of this source is no longer kept"
         gone = StoredNotification(source, state.trimmed, state.trimmed_time_ms, "", error=error)
         return commands.Replayed([OutgoingNotification(state.trimmed, encode(gone))], state.trimmed)

@@ -8,8 +8,9 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from eventcloud.errors import InputError
+from eventcloud.errors import InputError, RejectedError
 from eventcloud.peers.access import ownership
+from eventcloud.peers.setup.validating import rejections_in
 from eventcloud.peers.streams.batches import LoggedBatch, Span
 from eventcloud.peers.streams.commit import Commit
 from eventcloud.peers.streams.service import StreamService
@@ -87,6 +88,8 @@ class Staging:
     async def _add(self, packed: bytes, batch: StagedBatch) -> None:
         if self._grant and self._grant.graph_prefixes:
             ownership.check_batch(packed, self._grant)
+        for rejection in await rejections_in(self._leadership, self._source, packed):
+            raise RejectedError(f"nothing was changed, as {rejection.reason}")
         index, opened = len(self.batches), await paced(Batch.opening(packed))
         for graph in map(opened.terms.__getitem__, opened.graphs):
             if (first := self._first_batches.setdefault(graph, index)) != index:

@@ -27,6 +27,7 @@ from eventcloud.wire.messages import records
 from eventcloud.wire.messages.publishing import AwaitProgress, ListSources
 from eventcloud.wire.messages.reading import CountQuads
 from eventcloud.wire.messages.records import ExportRecords, ImportRecords, PinHistory, RecordKind
+from eventcloud.wire.messages.setup import ChangeSetup, GetSetup
 
 BACKUP_FORMAT = 3
 _FILE = "backup.sqlite"
@@ -57,6 +58,8 @@ async def backup(session: Session, folder: Path, progress: Progress = no_progres
             settings = await operations.settings(session, {})
             if revoked := await operations.revoked(session):
                 settings["revoked"] = revoked
+            if setup := (await session.call(GetSetup())).packed:
+                settings["setup"] = setup
             summary = encode((count, settings))
             db.execute("INSERT INTO pages VALUES ('summary', ?)", [zlib.compress(summary)])
             db.execute(f"PRAGMA user_version = {BACKUP_FORMAT}")
@@ -149,7 +152,10 @@ async def restore(session: Session, folder: Path, progress: Progress = no_progre
                 if source.progress < source.sequence:
                     await session.call(AwaitProgress(source.name, source.sequence))
             del settings["replicas"]  # that is the new cloud's own affair
+            setup = settings.pop("setup", None)
             await operations.settings(session, settings)
+            if setup:  # last, as its bridges then start
+                await session.call(ChangeSetup(setup, (await session.call(GetSetup())).digest))
 
 
 def _check(db: sqlite3.Connection, folder: Path) -> tuple[dict[str, Any], int]:

@@ -5,11 +5,14 @@ the form that the commands print with --json. The peers check the caller's right
 """
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
+import trio
 from msgspec.structs import asdict
 
-from eventcloud.errors import InputError
+from eventcloud.errors import AccessError, InputError, UnavailableError
+from eventcloud.proxies.bridges.states import bridge_states
 from eventcloud.proxies.connection.arguments import check_type
 from eventcloud.proxies.connection.session import Session
 from eventcloud.subscription_options import options_json
@@ -18,7 +21,7 @@ from eventcloud.wire.messages import operating
 from eventcloud.wire.messages.cloud import PeerInfo
 from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wire.messages.load import LoadReport
-from eventcloud.wire.messages.publishing import ListSources
+from eventcloud.wire.messages.publishing import SOURCES_PER_PAGE, ListedSource, PageSources
 from eventcloud.wire.messages.subscribing import (
     FindMailbox,
     ListMailboxes,
@@ -32,7 +35,10 @@ from eventcloud.wire.messages.webhooks import webhook_json
 from eventcloud.wire.security.tokens import Grant
 
 _AXES = "subject", "predicate", "object", "graph"
-_INTERNAL_SETTINGS = "revision", "limits", "control", "revoked", "most_copies", "clock_steps"
+_INTERNAL_SETTINGS = ["revision", "limits", "control", "revoked", "most_copies", "clock_steps"]
+_INTERNAL_SETTINGS += "setup", "validated"
+_LONGEST_PATTERN = 1000
+_BRIDGES_S = 2.0
 
 
 async def status(session: Session) -> dict[str, Any]:
@@ -56,7 +62,15 @@ async def status(session: Session) -> dict[str, Any]:
         ],
         "zones": list(map(_zone_json, found.zones)),
         "barred": list(map(_verdict_json, found.barred)),
+        "bridges": await _bridges(session) if found.has_setup else [],
     }
+
+
+async def _bridges(session: Session) -> list[dict[str, Any]]:
+    """Only an operator is shown them, and only while the set-up's zone answers."""
+    with trio.move_on_after(_BRIDGES_S), suppress(AccessError, UnavailableError):
+        return await bridge_states(session)
+    return []
 
 
 def _state_of(found: operating.CloudStatus) -> str:
@@ -110,20 +124,34 @@ def _zone_json(status: operating.ZoneStatus) -> dict[str, Any]:
     }
 
 
-async def sources(session: Session) -> list[dict[str, Any]]:
-    """The named sources that the token may see, in the order of their names.
+async def sources(
+    session: Session, pattern: str | None = None, after: str | None = None, limit: int | None = None
+) -> list[dict[str, Any]]:
+    """The named sources that the token may see, in the order of their names, from `after` on.
 
     `sequence` is the number of a source's last publication, and `last_time` is when it last
-    published or was opened.
+    published or was opened. `rate` is a second's publications, over the last minute.
     """
+    if limit is not None and (type(limit) is not int or limit < 1):
+        raise InputError(f"a limit is a whole number above zero, not {limit!r}")
+    for name, text in ("pattern", pattern), ("after", after):
+        check_type(name, text, str | None, "text")
+        if text and not (text.isprintable() and len(text) <= _LONGEST_PATTERN):
+            raise InputError(f"`{name}` must be like a source's name")
+    found: list[ListedSource] = []
+    while wanted := min(SOURCES_PER_PAGE, limit - len(found) if limit else SOURCES_PER_PAGE):
+        start = found[-1].name if found else after or ""
+        found += (page := await session.call(PageSources(start, wanted, pattern or "*")))
+        if len(page) < wanted:
+            break
     return [
         {
             "name": each.name,
             "sequence": each.sequence,
             "last_time": show_time(time_at(each.time_ms)),
         }
-        for each in sorted(await session.call(ListSources()), key=lambda each: each.name)
-        if not each.name.startswith(UNNAMED)
+        | {"rate": round(each.rate, 3), "rejected": each.rejected}
+        for each in found
     ]
 
 

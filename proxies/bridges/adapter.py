@@ -7,14 +7,15 @@ so what was not acknowledged comes again. A cloud drops the events whose origin 
 An adapter is a module with `open_inlet(end)` and `open_outlet(end)`, both async context managers.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from eventcloud.rdf.terms import Quad
+from eventcloud.proxies.connection.session import Session
+from eventcloud.rdf.terms import Quad, Term
 from eventcloud.wire.messages.origins import Origin, Revision
 
-__all__ = ["End", "Event", "Inlet", "Origin", "Outlet", "Unreadable"]
+__all__ = ["BrokerMessage", "End", "Event", "Inlet", "Origin", "Outlet", "Unreadable"]
 
 ONLY_NEW_GRAPHS = Revision()
 
@@ -38,6 +39,20 @@ class End:
     """Whether a bridge of this name has read this broker before, so that it has a place there."""
     memory: dict[str, Any] = field(default_factory=dict)
     """What an adapter keeps from one connection to the next, while this process lives."""
+    cloud: Session | None = None
+    """For a broker that is read, the cloud at the other end."""
+
+
+@dataclass(frozen=True, slots=True)
+class BrokerMessage:
+    """An MQTT or NATS message. `sequence` and `stamp` identify one that was received."""
+
+    topic: str
+    payload: bytes
+    headers: Mapping[str, str]
+    sequence: int = 0
+    stamp: int = 0
+    received_ms: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +75,13 @@ class Event:
     """From a cloud, what it removes. Only another cloud can follow that."""
     via: str = ""
     """From a cloud, that cloud's id."""
+    message: BrokerMessage | None = None
+    element: int | None = None
+    """Its place in the message, if that gave several."""
+
+    def failed(self, reason: str, letter: Term | None = None) -> "Unreadable":
+        came = self.payload, self.topic, self.message, self.element
+        return Unreadable(self.origin, reason, *came, letter)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +92,10 @@ class Unreadable:
     reason: str
     payload: bytes = b""
     topic: str = ""
+    message: BrokerMessage | None = None
+    element: int | None = None
+    letter: Term | None = None
+    """If it broke a shape, the dead letter that the cloud has made of it."""
 
 
 class Inlet(Protocol):

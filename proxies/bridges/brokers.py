@@ -7,7 +7,7 @@ first slash is the topic as the broker spells it: `#` and `?` mean nothing else 
 import os
 import re
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,7 @@ from eventcloud.rdf.faults import excerpt
 from eventcloud.wire.transport.addresses import join_address
 
 PASSWORD_VARIABLE = "EVENTCLOUD_BROKER_PASSWORD"
+MQTT_VERSIONS = "5", "3.1.1"
 
 SCHEMES = {
     "mqtt": ("mqtt", 1883),
@@ -130,14 +131,29 @@ def check(url: str) -> Broker:
     return Broker(protocol, has_tls, user, host, int(parts["port"] or port), parts["topic"])
 
 
-def check_options(source: str, target: str, options: Mapping[str, Any]) -> None:
+def is_broker(location: str) -> bool:
+    return "://" in location
+
+
+def _as_flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def check_options(
+    source: str, target: str, options: Mapping[str, Any], spell: Callable[[str], str] = _as_flag
+) -> None:
     """Refuses an option that would do nothing between these ends."""
-    reads, writes = "://" in source, "://" in target
+    reads, writes, from_, to = is_broker(source), is_broker(target), spell("from"), spell("to")
+    if options.get("template") and options.get("json_context"):
+        raise InputError(f"{spell('template')} cannot be combined with {spell('json_context')}")
+    for name in () if options.get("template") else options.get("lift", ()):
+        raise InputError(f"{spell(name)} needs {spell('template')}")
     needs = [
-        ("--from a broker", reads, ("json_context", "source", "base")),
-        ("--to a broker", writes, ("notifications",)),
-        ("--to an MQTT broker", writes and target.startswith("mqtt"), ("retain",)),
-        ("--to a cloud", not writes, ("context",)),
+        (f"{from_} a broker", reads, ("json_context", "source", "base", "template")),
+        (f"{to} a broker", writes, ("notifications",)),
+        (f"{to} an MQTT broker", writes and target.startswith("mqtt"), ("retain",)),
+        (f"{to} a cloud", not writes, ("context",)),
+        ("an MQTT broker", (source if reads else target).startswith("mqtt"), ("mqtt_version",)),
         (
             "a broker",
             reads or writes,
@@ -147,11 +163,15 @@ def check_options(source: str, target: str, options: Mapping[str, Any]) -> None:
     for need, is_met, names in needs:
         for name in names:
             if options.get(name) and not is_met:
-                raise InputError(f"--{name.replace('_', '-')} needs {need}")
+                raise InputError(f"{spell(name)} needs {need}")
 
 
 def password_of(options: Mapping[str, Any]) -> str | None:
     """The password from --broker-password-file, or else from the environment."""
+    if variable := options.get("password_env"):
+        if variable not in os.environ:
+            raise InputError(f"${variable} is not set in the process that runs the bridge")
+        return os.environ[variable]
     if not (file := options.get("broker_password_file")):
         return os.environ.get(PASSWORD_VARIABLE) or None
     try:

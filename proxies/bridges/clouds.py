@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias, TypeVar
 
 from msgspec.structs import replace as with_fields
@@ -20,12 +21,13 @@ from eventcloud.rdf.pacing import batched_by_size, runs_of
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.waiting import paced, task_group
 from eventcloud.wire.messages.append import Append, Forwarded
+from eventcloud.wire.messages.dead_letters import letter_of_publication
 from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wire.messages.forwarding import BRIDGED, KeepDigests, digest_of
 from eventcloud.wire.messages.publishing import AwaitProgress
 
 Convert: TypeAlias = Callable[[list[Quad]], list[Quad]]
-_Numbered: TypeAlias = tuple[Origin, Publication]
+_Numbered: TypeAlias = tuple[Event, Publication]
 _Item = TypeVar("_Item")
 _Value = TypeVar("_Value")
 
@@ -54,8 +56,8 @@ class CloudOutlet:
             for event in some:
                 if publication := self._publication(event, refused):
                     origin = event.origin
-                    streams[origin.cloud, origin.source].append((origin, publication))
-            reached = await _for_each(list(streams.items()), self._send_stream)
+                    streams[origin.cloud, origin.source].append((event, publication))
+            reached = await _for_each(list(streams.items()), partial(self._send_stream, refused))
             if any(event.via for event in some):
                 await _for_each(reached, self._session.call)
         return refused
@@ -89,7 +91,7 @@ class CloudOutlet:
         """
 
         def refuse(reason: str) -> None:
-            refused.append(Unreadable(event.origin, reason, event.payload, event.topic))
+            refused.append(event.failed(reason))
 
         added, removed = event.quads, event.revision.removed
         try:
@@ -108,13 +110,17 @@ class CloudOutlet:
             refuse(str(error))
             return None
 
-    async def _send_stream(self, stream: tuple[tuple[str, str], list[_Numbered]]) -> AwaitProgress:
+    async def _send_stream(
+        self, refused: list[Unreadable], stream: tuple[tuple[str, str], list[_Numbered]]
+    ) -> AwaitProgress:
         (cloud, source), publications = stream
         batches = batched_by_size(publications, lambda each: each[1].size_bytes, _BATCH_BYTES)
-        reached = [await self._forward(cloud, source, batch) for batch in batches]
+        reached = [await self._forward(cloud, source, batch, refused) for batch in batches]
         return AwaitProgress(stream_of(cloud, source), max(reached))
 
-    async def _forward(self, cloud: str, source: str, batch: list[_Numbered]) -> int:
+    async def _forward(
+        self, cloud: str, source: str, batch: list[_Numbered], refused: list[Unreadable]
+    ) -> int:
         """Sends one batch. Returns a sequence by which the stream has all of it.
 
         The cloud refuses a batch that repeats changes, and names them. They are dropped, and the
@@ -132,6 +138,11 @@ class CloudOutlet:
             append = Append(stream, kind, await paced(packing(changes, by_place=True)))
             answer = await session.shared(Appender).append(append)
             known, reached = set(answer.known), answer.sequence
+            events = {each.origin: each for each, _ in batch} if answer.rejections else {}
+            for rejection in answer.rejections:
+                event = events[left[rejection.sequence - reached - 1][0]]
+                letter = letter_of_publication(stream, rejection.sequence)
+                refused.append(event.failed(rejection.reason, letter))
             if not known:
                 break
             for origin, parts in left:
@@ -192,7 +203,8 @@ def _by_digest(batch: list[_Numbered]) -> list[tuple[Origin, dict[int, Change]]]
     """
     found: list[tuple[Origin, dict[int, Change]]] = []
     seen: set[tuple[int, int]] = set()
-    for origin, publication in batch:
+    for event, publication in batch:
+        origin = event.origin
         if not found or found[-1][0] != origin:
             found.append((origin, {}))
         stamp = [str(origin.stamp)] if origin.stamp else []

@@ -1,48 +1,74 @@
-"""Dead letters: what a bridge could not forward, described in RDF in a graph of its own.
+"""A bridge's dead letters, with all that a retry needs to read the message again."""
 
-One bad message must neither stop a bridge nor vanish, so the reason and the payload are stored.
-"""
+import json
+from collections.abc import Mapping
+from typing import Any
 
-from base64 import b64encode
-from hashlib import sha256
-
+from eventcloud.limits import MIB, Limits
 from eventcloud.proxies.bridges.adapter import Event, Origin, Unreadable
-from eventcloud.rdf.terms import RDF_TYPE, XSD, iri, literal
+from eventcloud.wire.messages.dead_letters import (
+    DEAD_LETTERS,
+    SOURCE_PREFIX,
+    Fact,
+    letter_named,
+    letter_triples,
+)
+from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.forwarding import digest_of
 
-DEAD_LETTERS = iri("urn:eventcloud:dead-letters")
-SOURCE_PREFIX = "dead-letters/"
-_PAYLOAD_BYTES = 16 * 1024
+_PAYLOAD_BYTES = MIB
+_WIDEST_ESCAPE = 6
 _TEXT_CHARACTERS = 2000
+_OF_REJECTED = f"{UNNAMED}messages"
+"""Brings the messages of publications that a shape has rejected, which are counted already."""
 
 
-def dead_letter(failed: Unreadable, bridge: str) -> Event:
-    """The event that records a failure.
+def dead_letter(
+    failed: Unreadable, bridge: str, options: Mapping[str, Any], limits: Limits, now_ms: int
+) -> Event:
+    """The event that records a failure, or adds the message to the letter that a peer has made."""
+    origin, message = failed.origin, failed.message
+    facts: dict[str, Fact] = {"bridge": bridge, "topic": failed.topic[:_TEXT_CHARACTERS]}
+    if failed.payload:
+        room = min(
+            _PAYLOAD_BYTES, min(limits.term_bytes, limits.publication_bytes // 2) // _WIDEST_ESCAPE
+        )
+        facts |= {"size": len(failed.payload), "payload": failed.payload[:room]}
+    if message:
+        protocol = "nats" if message.stamp else "mqtt"
+        known = {"headers": dict(message.headers), "received_ms": message.received_ms}
+        reading = json.dumps(
+            known | {"element": failed.element, "protocol": protocol} | _portable(options)
+        )
+        facts["reading"] = (
+            reading if len(reading) < min(limits.term_bytes // 2, MIB // 16) else None
+        )
+    if failed.letter:
+        triples = letter_triples(failed.letter, facts)
+        stream = Origin(
+            origin.cloud.partition("://")[0],
+            _OF_REJECTED,
+            origin.sequence,
+            digest_of(failed.letter),
+        )
+    else:
+        facts |= {"reason": failed.reason[:_TEXT_CHARACTERS], "cloud": origin.cloud}
+        facts |= {"source": origin.source, "sequence": origin.sequence}
+        triples = letter_triples(
+            letter_named(origin), facts, message.received_ms if message else now_ms
+        )
+        stream = Origin(
+            origin.cloud, SOURCE_PREFIX + origin.source[:900], origin.sequence, origin.stamp
+        )
+    return Event(stream, [(*triple, DEAD_LETTERS) for triple in triples])
 
-    Its IRI follows from the origin, so a repeat adds nothing.
-    """
-    origin, payload = failed.origin, failed.payload[:_PAYLOAD_BYTES]
-    facts = {
-        "reason": _text(failed.reason),
-        "bridge": _text(bridge),
-        "cloud": _text(origin.cloud),
-        "source": _text(origin.source),
-        "sequence": literal(str(origin.sequence), f"{XSD}integer"),
-    }
-    if failed.topic:
-        facts["topic"] = _text(failed.topic)
-    if payload:
-        facts["size"] = literal(str(len(failed.payload)), f"{XSD}integer")
-        try:
-            facts["payload"] = literal(payload.decode())
-        except UnicodeDecodeError:
-            facts["payload"] = literal(b64encode(payload).decode(), f"{XSD}base64Binary")
-    letter = iri(f"urn:eventcloud:dead-letter:{sha256(ascii(origin).encode()).hexdigest()[:32]}")
-    pairs = [(RDF_TYPE, iri("urn:eventcloud:DeadLetter"))]
-    pairs += [(iri(f"urn:eventcloud:{name}"), term) for name, term in facts.items()]
-    source = f"{SOURCE_PREFIX}{ascii(origin.source)[1:-1][:900]}"
-    quads = [(letter, predicate, term, DEAD_LETTERS) for predicate, term in pairs]
-    return Event(Origin(origin.cloud, source, origin.sequence, origin.stamp), quads)
 
-
-def _text(text: str) -> str:
-    return literal(text[:_TEXT_CHARACTERS].encode(errors="replace").decode())
+def _portable(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options for reading that another process can use. `lacks` names those that were files."""
+    kept = {name: options[name] for name in ("format", "base", "lift") if options.get(name)}
+    if isinstance(template := options.get("template"), str) and "{" not in template:
+        kept["template"] = template
+    lacking = [
+        n for n in ("template", "json_context", "context") if options.get(n) and n not in kept
+    ]
+    return {"options": kept, "lacks": lacking}

@@ -1,4 +1,4 @@
-"""The MQTT 5 adapter, which delivers at least once in both directions.
+"""The MQTT adapter, which delivers at least once in both directions.
 
 The subscription asks for QoS 1, whatever the publishers use. With QoS 2 a client has to answer for
 a message before it may hand it on, so one that is killed in between would lose it.
@@ -13,12 +13,10 @@ import trio
 
 from eventcloud.errors import AccessError, InputError, UnavailableError
 from eventcloud.proxies.bridges import brokers
-from eventcloud.proxies.bridges.adapter import End, Event, Inlet, Outlet, Unreadable
+from eventcloud.proxies.bridges.adapter import BrokerMessage, End, Event, Inlet, Outlet, Unreadable
 from eventcloud.proxies.bridges.brokers import Broker, needs_extra
 from eventcloud.proxies.bridges.messages import (
     CONTENT_TYPE,
-    BrokerMessage,
-    MessageReader,
     MessageWriter,
     Outgoing,
     undeliverable,
@@ -28,9 +26,11 @@ from eventcloud.proxies.bridges.mqtt_link import (
     NEVER_TAKEN,
     NOT_AUTHORIZED,
     MqttLink,
+    open_link,
     properties,
 )
 from eventcloud.proxies.bridges.mqtt_session import TopicSubscription, open_session
+from eventcloud.proxies.bridges.reader import MessageReader
 from eventcloud.proxies.bridges.topics import MQTT
 
 with needs_extra("mqtt", "paho-mqtt"):
@@ -45,11 +45,12 @@ _NO_RETAINING = 0x9A
 @asynccontextmanager
 async def open_inlet(end: End) -> AsyncIterator[Inlet]:
     broker = brokers.check(end.location)
+    MQTT.check_filter(broker.topic)
     if end.since not in (None, "now"):
         raise InputError("MQTT keeps no history, so a bridge from it takes no --since")
-    reader = MessageReader(broker, MQTT, end.options)
+    reader = MessageReader(MQTT, end.options, end.cloud)
     async with open_session(broker, end) as link:
-        subscription = TopicSubscription(link, broker.topic)
+        subscription = TopicSubscription(link, broker.topic, end.has_run)
         await subscription.make()
         yield _Inlet(broker, link, subscription, reader)
 
@@ -77,7 +78,7 @@ class _Inlet:
             is_settled, taken = not self._given, await self._link.take()
             self._given += [each.mid for each in taken if each.qos]
             messages = list(map(self._message, await self._subscription.own(taken)))
-            read = await trio.to_thread.run_sync(self._reader.read, messages, self._broker.identity)
+            read = await self._reader.read_soon(messages, self._broker.identity)
             if read:
                 return read
             if is_settled:
@@ -94,7 +95,9 @@ class _Inlet:
         headers = dict(getattr(taken.properties, "UserProperty", ()))
         if content_type := getattr(taken.properties, "ContentType", None):
             headers[CONTENT_TYPE] = content_type
-        return BrokerMessage(taken.topic, bytes(taken.payload), headers, self._sequence)
+        return BrokerMessage(
+            taken.topic, bytes(taken.payload), headers, self._sequence, 0, self._sequence // 1000
+        )
 
 
 class _Outlet:
@@ -122,8 +125,7 @@ class _Outlet:
 
     async def connect(self) -> None:
         await self._stack.aclose()
-        self._link = MqttLink(self._broker, self._end, session="")
-        await self._stack.enter_async_context(self._link.opened())
+        self._link = await self._stack.enter_async_context(open_link(self._broker, self._end, ""))
         if self._retains and not getattr(self._link.granted, "RetainAvailable", True):
             raise self._link.refusal(_NO_RETAINING)
 
@@ -186,8 +188,8 @@ class _Outlet:
         stated = properties(
             PacketTypes.PUBLISH, ContentType=content_type, UserProperty=list(headers.items())
         )
-        client = self._link.client
-        return client.publish(message.topic, message.payload, 1, self._retains, stated).mid
+        client, given = self._link.client, stated if self._link.is_version_5 else None
+        return client.publish(message.topic, message.payload, 1, self._retains, given).mid
 
 
 def _size_of(message: BrokerMessage) -> int:

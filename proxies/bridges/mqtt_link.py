@@ -1,4 +1,4 @@
-"""One MQTT 5 connection: paho runs it on a thread, and trio code waits on it.
+"""One MQTT connection: paho runs it on a thread, and trio code waits on it.
 
 It is never reconnected, because a packet id means something only on the connection that it came by;
 the bridge opens a new one. When messages are not taken, the thread stops reading, and the broker
@@ -9,7 +9,7 @@ import ssl
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
@@ -23,7 +23,7 @@ from eventcloud.rdf.pacing import batched_by_size
 from eventcloud.waiting import Signal
 
 with needs_extra("mqtt", "paho-mqtt"):
-    from paho.mqtt.client import Client, MQTTMessage, MQTTv5
+    from paho.mqtt.client import Client, MQTTMessage, MQTTv5, MQTTv311
     from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
     from paho.mqtt.packettypes import PacketTypes
     from paho.mqtt.properties import Properties
@@ -35,6 +35,8 @@ _KEEPALIVE_S = 30
 FOR_EVER_S = 2**32 - 1
 _UNACKNOWLEDGED = 20_000
 """Generous, since a broker drops what fits neither in this window nor in its own queue."""
+_OLD_WINDOW = 20
+"""A broker of version 3.1.1 cannot say how many it takes in flight."""
 _WAITING_BYTES = 32 * MIB
 _MESSAGE_OVERHEAD_BYTES = 1024
 _BATCH_BYTES = 16 * MIB
@@ -62,6 +64,10 @@ _LACKING = {
 """Reason codes for a feature that the broker lacks, so that trying again cannot help."""
 
 
+class _VersionRefusedError(UnsupportedError):
+    pass
+
+
 class _Client(Client):
     """Takes the reason codes from the packets itself.
 
@@ -84,7 +90,13 @@ class _Client(Client):
         flags, body = self._in_packet["command"], bytes(self._in_packet["packet"])
         qos, topic_end = flags >> 1 & 3, 2 + int.from_bytes(body[:2])
         start = topic_end + 2 * qos
-        if qos > 1 or start >= len(body) or body[start] >= _LONG_PROPERTIES or not self.on_message:
+        if (
+            self.protocol != MQTTv5
+            or qos > 1
+            or start >= len(body)
+            or body[start] >= _LONG_PROPERTIES
+            or not self.on_message
+        ):
             return super()._handle_publish()
         end = start + 1 + body[start]
         message = MQTTMessage(int.from_bytes(body[topic_end:start]), body[2:topic_end])
@@ -116,10 +128,11 @@ def properties(packet: int, **values: object) -> Properties:
 class MqttLink:
     """A paho client whose callbacks queue messages and answers, and wake the waiting trio task."""
 
-    def __init__(self, broker: Broker, end: End, session: str) -> None:
+    def __init__(self, broker: Broker, end: End, session: str, is_version_5: bool = True) -> None:
         """With a `session`, the broker keeps the subscription and its messages under that id."""
+        self.is_version_5 = is_version_5
         self.largest_packet_bytes = _LARGEST_PACKET_BYTES
-        self.window = 65_535
+        self.window = 65_535 if is_version_5 else _OLD_WINDOW
         self.answers: dict[int, int] = {}
         """The reason codes for what was published or subscribed, by packet number."""
         self.granted: Any = None
@@ -140,7 +153,8 @@ class MqttLink:
         self.client = client = _Client(
             CallbackAPIVersion.VERSION2,
             session,
-            protocol=MQTTv5,
+            clean_session=None if is_version_5 else not session,
+            protocol=MQTTv5 if is_version_5 else MQTTv311,
             reconnect_on_failure=False,
             manual_ack=True,
         )
@@ -228,6 +242,9 @@ class MqttLink:
         )
 
     def _connect(self) -> None:
+        if not self.is_version_5:
+            self.client.connect(self._broker.host, self._broker.port, _KEEPALIVE_S)
+            return
         keeps = {"SessionExpiryInterval": FOR_EVER_S} if self._session else {}
         asked = properties(PacketTypes.CONNECT, ReceiveMaximum=_UNACKNOWLEDGED, **keeps)
         host, port, is_clean = self._broker.host, self._broker.port, not self._session
@@ -237,8 +254,11 @@ class MqttLink:
         server = self._broker.server
         if reason.value in _BAD_LOGIN:
             self._fail(self._broker.refused())
-        elif reason.value == _BAD_VERSION or getattr(granted, "MaximumQoS", 1) == 0:
-            self._fail(UnsupportedError(f"{server} does not offer MQTT 5 with QoS 1"))
+        elif reason.value == _BAD_VERSION:
+            version = "5" if self.is_version_5 else "3.1.1"
+            self._fail(_VersionRefusedError(f"{server} does not offer MQTT {version}"))
+        elif getattr(granted, "MaximumQoS", 1) == 0:
+            self._fail(UnsupportedError(f"{server} does not offer QoS 1"))
         elif reason.value == _BAD_ID:
             self._fail(InputError(f"{server} refuses the client id {self._session!r}"))
         elif reason.is_failure:
@@ -255,9 +275,10 @@ class MqttLink:
         code = self.client.code if flags.is_disconnect_packet_from_server else 0
         if self._failure is None:
             self.dropped_with = code
-        self._fail(
-            self.refusal(code) if code else self._broker.unreachable("the connection was lost")
-        )
+        cause = "the connection was lost"
+        if self.is_version_5 and not self._is_open:
+            cause = "it hung up; if it lacks MQTT 5, give --mqtt-version 3.1.1 (mqtt_version)"
+        self._fail(self.refusal(code) if code else self._broker.unreachable(cause))
 
     def _on_subscribe(
         self, _: Any, __: Any, number: int, codes: list[ReasonCode], ___: Any
@@ -288,6 +309,22 @@ class MqttLink:
     def _wake(self) -> None:
         with suppress(trio.RunFinishedError):
             self._trio.run_sync_soon(self._changed.notify, idempotent=True)
+
+
+@asynccontextmanager
+async def open_link(broker: Broker, end: End, session: str) -> AsyncIterator[MqttLink]:
+    """Connects by version 5, or by 3.1.1 if the broker says that it lacks that, or is known to."""
+    stated = end.options.get("mqtt_version")
+    async with AsyncExitStack() as stack:
+        try:
+            link = MqttLink(broker, end, session, (stated or end.memory.get("version")) != "3.1.1")
+            await stack.enter_async_context(link.opened())
+        except _VersionRefusedError:
+            if stated or not link.is_version_5:
+                raise
+            end.memory["version"], link = "3.1.1", MqttLink(broker, end, session, False)
+            await stack.enter_async_context(link.opened())
+        yield link
 
 
 def _size_of(message: MQTTMessage) -> int:

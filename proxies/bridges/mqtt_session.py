@@ -5,6 +5,7 @@ The session is the bridge's position: the broker queues messages under it while 
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
 from zlib import crc32
 
 import trio
@@ -12,7 +13,13 @@ import trio
 from eventcloud.errors import Error, UnavailableError
 from eventcloud.proxies.bridges.adapter import End
 from eventcloud.proxies.bridges.brokers import Broker, needs_extra
-from eventcloud.proxies.bridges.mqtt_link import FIRST_FAILURE, FOR_EVER_S, MqttLink, properties
+from eventcloud.proxies.bridges.mqtt_link import (
+    FIRST_FAILURE,
+    FOR_EVER_S,
+    MqttLink,
+    open_link,
+    properties,
+)
 from eventcloud.proxies.bridges.topics import MQTT
 
 with needs_extra("mqtt", "paho-mqtt"):
@@ -39,12 +46,12 @@ async def open_session(broker: Broker, end: End) -> AsyncIterator[MqttLink]:
     broker drops only the first, again and again, neither it nor the network is at fault.
     """
     name, drops = f"eventcloud-{end.bridge}", end.memory.pop("drops", 0)
-    link, probe = MqttLink(broker, end, name), MqttLink(broker, end, session="") if drops else None
+    probe = None
     async with AsyncExitStack() as stack:
-        if probe:
+        if drops:
             with suppress(Error):  # the broker may allow a user only one
-                await stack.enter_async_context(probe.opened())
-        await stack.enter_async_context(link.opened())
+                probe = await stack.enter_async_context(open_link(broker, end, ""))
+        link = await stack.enter_async_context(open_link(broker, end, name))
         _warn_of_losses(broker, end, link, name)
         opened_at = trio.current_time()
         try:
@@ -88,9 +95,13 @@ class TopicSubscription:
     other filters that it fits are then unsubscribed from, which loses nothing that is waiting.
     """
 
-    def __init__(self, link: MqttLink, topic_filter: str) -> None:
+    def __init__(self, link: MqttLink, topic_filter: str, has_run: bool) -> None:
         self._link, self._filter = link, topic_filter
-        has_identifiers = getattr(link.granted, "SubscriptionIdentifierAvailable", True)
+        self._has_had_retained = has_run and link.had_session and not link.is_version_5
+        """A broker of version 3.1.1 sends the retained messages again for each SUBSCRIBE."""
+        has_identifiers = getattr(
+            link.granted, "SubscriptionIdentifierAvailable", link.is_version_5
+        )
         number = crc32(topic_filter.encode()) % _LARGEST_IDENTIFIER + 1
         self._identifiers = [number] if has_identifiers else []
         self._unsubscribed: set[str] = set()
@@ -105,7 +116,8 @@ class TopicSubscription:
         options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
         named = {"SubscriptionIdentifier": self._identifiers[0]} if self._identifiers else {}
         stated = properties(PacketTypes.SUBSCRIBE, **named)
-        _, number = link.client.subscribe(self._filter, options=options, properties=stated)
+        terms: Any = {"options": options, "properties": stated} if link.is_version_5 else {"qos": 1}
+        _, number = link.client.subscribe(self._filter, **terms)
         # The answer may be behind more messages than can wait, and an old session has subscribed.
         await link.until(lambda: number in link.answers or link.is_full)
         if (code := link.answers.get(number or 0, 0)) >= FIRST_FAILURE:
@@ -125,6 +137,8 @@ class TopicSubscription:
         return counted
 
     def _counts(self, message: MQTTMessage) -> bool:
+        if self._has_had_retained and message.retain and not message.dup:
+            return False
         identifiers = getattr(message.properties, "SubscriptionIdentifier", [])
         is_own = bool(identifiers) and identifiers == self._identifiers
         fits = is_own or MQTT.matches(self._filter, message.topic)

@@ -18,17 +18,16 @@ import trio
 from eventcloud.errors import InputError
 from eventcloud.limits import MIB
 from eventcloud.proxies.bridges import brokers
-from eventcloud.proxies.bridges.adapter import End, Event, Inlet, Outlet, Unreadable
+from eventcloud.proxies.bridges.adapter import BrokerMessage, End, Event, Inlet, Outlet, Unreadable
 from eventcloud.proxies.bridges.brokers import Broker, needs_extra
 from eventcloud.proxies.bridges.messages import (
-    BrokerMessage,
-    MessageReader,
     MessageWriter,
     Outgoing,
     undeliverable,
 )
 from eventcloud.proxies.bridges.nats_consumer import Consumer, not_one_stream
 from eventcloud.proxies.bridges.nats_link import TIMEOUT_S, NatsLink
+from eventcloud.proxies.bridges.reader import MessageReader
 from eventcloud.proxies.bridges.topics import NATS
 
 with needs_extra("nats", "nats-py"):
@@ -49,9 +48,10 @@ _TOO_LARGE = (10054, 10097)
 @asynccontextmanager
 async def open_inlet(end: End) -> AsyncIterator[Inlet]:
     broker = brokers.check(end.location)
+    NATS.check_filter(broker.topic)
     if end.since not in (None, "start", "now"):
         raise InputError("from NATS, --since is start or now")
-    reader, link = MessageReader(broker, NATS, end.options), NatsLink(broker, end)
+    reader, link = MessageReader(NATS, end.options, end.cloud), NatsLink(broker, end)
     async with link.opened():
         inlet = _Inlet(link, reader, Consumer(broker, link, end))
         await link.call(inlet.attach)
@@ -87,7 +87,7 @@ class _Inlet:
             messages = await self._link.call(self._leftovers if is_behind else self._pull)
             self._last_given = messages[-1] if messages else self._last_given
             received_from = self._consumer.received_from
-            if read := await trio.to_thread.run_sync(self._reader.read, messages, received_from):
+            if read := await self._reader.read_soon(messages, received_from):
                 return read
             if is_settled:
                 await self.acknowledge()
@@ -142,7 +142,7 @@ class _Inlet:
             self._given.append(each)
             if place.stream > self._through:
                 self._through = place.stream
-                where = place.stream, _stamp_of(each)
+                where = place.stream, (stamp := _stamp_of(each)), stamp // 1_000_000
                 messages.append(BrokerMessage(each.subject, each.data, each.headers or {}, *where))
         return messages
 

@@ -12,9 +12,8 @@ from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from eventcloud.errors import InputError
-from eventcloud.proxies.bridges.adapter import End
+from eventcloud.proxies.bridges.adapter import BrokerMessage, End
 from eventcloud.proxies.bridges.brokers import Broker, needs_extra
-from eventcloud.proxies.bridges.messages import BrokerMessage
 from eventcloud.proxies.bridges.nats_link import NatsLink
 
 with needs_extra("nats", "nats-py"):
@@ -116,7 +115,9 @@ class Consumer:
         pairs = (line.partition(":") for line in lines)
         headers = {name.strip(): value.strip() for name, _, value in pairs if name}
         payload, stamp = b64decode(found.get("data", "")), _nanoseconds(found["time"])
-        return BrokerMessage(found["subject"], payload, headers, found["seq"], stamp)
+        return BrokerMessage(
+            found["subject"], payload, headers, found["seq"], stamp, stamp // 1_000_000
+        )
 
     async def _stream_info(self) -> dict[str, Any]:
         return await self._link.request(f"STREAM.INFO.{self._stream}", {})

@@ -32,16 +32,17 @@ def is_json(text: str) -> bool:
 class JsonLifter:
     """Adds the context of --json-context to each payload that has none, and reads it as JSON-LD."""
 
-    def __init__(self, file: Path, read_jsonld: Callable[[str], Iterable[Quad]]) -> None:
-        """The file has a context, or a document with one. It is tried at once."""
+    def __init__(self, file: Path | str, read_jsonld: Callable[[str], Iterable[Quad]]) -> None:
+        """The file, or the text, has a context, or a document with one. It is tried at once."""
         try:
-            document = json.loads(file.read_bytes())
+            document = json.loads(file if isinstance(file, str) else file.read_bytes())
             if isinstance(document, dict):
                 document = document.get("@context", document)
             self._context = f'"@context":{json.dumps(document)}'
             list(read_jsonld(f'{{{self._context},"@type":"urn:x-eventcloud:trial"}}'))
         except (OSError, ValueError, RecursionError) as error:
-            raise InputError(f"cannot use the JSON-LD context {file}: {error}") from None
+            name = "in json_context" if isinstance(file, str) else file
+            raise InputError(f"cannot use the JSON-LD context {name}: {error}") from None
 
     def quads(self, text: str, read_jsonld: Callable[[str], Iterable[Quad]]) -> Iterator[Quad]:
         """The quads of a text for which `is_json` holds."""

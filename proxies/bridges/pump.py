@@ -23,18 +23,15 @@ from eventcloud.errors import (
 )
 from eventcloud.proxies.bridges import brokers, cloud_inlet, clouds
 from eventcloud.proxies.bridges.adapter import End, Event, Inlet, Outlet, Unreadable
-from eventcloud.proxies.bridges.dead_letters import SOURCE_PREFIX, dead_letter
+from eventcloud.proxies.bridges.dead_letters import dead_letter
 from eventcloud.proxies.connection.session import Session
+from eventcloud.wire.messages.dead_letters import SOURCE_PREFIX
 from eventcloud.wire.messages.forwarding import BRIDGED, KeepDigests, digest_of
 from eventcloud.wire.messages.origins import Revision
 
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 2.0
 _CONNECT_EVERY_S = 0.5
 _REASONS_LOGGED = 3
-
-
-def is_broker(location: str) -> bool:
-    return "://" in location
 
 
 def adapter_for(url: str) -> ModuleType:
@@ -81,6 +78,9 @@ class Bridge:
     warn: Callable[[str], None]
     forwarded: int = 0
     dead_letters: int = 0
+    is_open: bool = False
+    trouble: str = ""
+    """Why it is trying again, if it is."""
 
     async def run(self) -> NoReturn:
         """Forwards until it is cancelled.
@@ -92,27 +92,30 @@ class Bridge:
         if self.source_session and self.source_session.cloud == self._target_cloud:
             raise InputError("both ends of the bridge are the same cloud")
         deadline, pause_s = trio.current_time() + cloud.timeout_s, _FIRST_RETRY_S
-        was_ready, trouble = False, ""
+        was_ready = False
         while True:
             try:
                 async with self._opened() as (inlet, outlet):
                     if not was_ready:
                         self.on_ready(self.source.bridge)
-                    elif trouble:
+                    elif self.trouble:
                         self.warn("both ends are open again")
-                    was_ready, trouble = True, ""
+                    was_ready, self.is_open, self.trouble = True, True, ""
                     while True:
-                        await self._move(inlet, outlet, clouds.CloudOutlet(cloud))
+                        await self._move(inlet, outlet, cloud)
                         pause_s = _FIRST_RETRY_S
             except (UnavailableError, DiskFullError, OSError) as error:
                 if not was_ready and trio.current_time() >= deadline:
                     raise
-                if trouble != (trouble := str(error)):
-                    self.warn(f"{trouble}; trying again")
+                if self.trouble != str(error):
+                    self.warn(f"{error}; trying again")
+                self.trouble = str(error)
             except SubscriptionError as error:
                 raise SubscriptionError(
                     f"{error}\nTo catch up, unsubscribe it, and start the bridge with --since TIME."
                 ) from None
+            finally:
+                self.is_open = False
             await trio.sleep(pause_s)
             pause_s = min(2 * pause_s, _LAST_RETRY_S)
 
@@ -123,7 +126,9 @@ class Bridge:
     @asynccontextmanager
     async def _opened(self) -> AsyncIterator[tuple[Inlet, Outlet]]:
         name, ends = self.source.bridge or self._default_name(), (self.source, self.target)
-        self.source, self.target = (replace(each, bridge=name, warn=self.warn) for each in ends)
+        self.source, self.target = (
+            replace(each, bridge=name, warn=self.warn, cloud=self.target_session) for each in ends
+        )
         if self.source_session is None and not self.source.has_run:
             self.source = replace(self.source, has_run=await self._has_run(from_now=False))
         async with AsyncExitStack() as stack:
@@ -163,7 +168,7 @@ class Bridge:
         ]
         return f"bridge-{sha256(ascii(traits).encode()).hexdigest()[:12]}"
 
-    async def _move(self, inlet: Inlet, outlet: Outlet, cloud: Outlet) -> None:
+    async def _move(self, inlet: Inlet, outlet: Outlet, cloud: Session) -> None:
         received = await inlet.receive()
         failed = [each for each in received if isinstance(each, Unreadable)]
         events = [each for each in received if isinstance(each, Event)]
@@ -187,7 +192,7 @@ class Bridge:
                 wanted.append(replace(event, quads=[], revision=Revision(to_keep=to_keep)))
         return wanted
 
-    async def _store_dead_letters(self, failed: list[Unreadable], cloud: Outlet) -> None:
+    async def _store_dead_letters(self, failed: list[Unreadable], cloud: Session) -> None:
         for each in failed[:_REASONS_LOGGED]:
             where = each.topic or each.origin.source
             self.warn(f"dead letter for {each.origin.sequence} of {where!r}: {each.reason}")
@@ -196,6 +201,9 @@ class Bridge:
         self.dead_letters += len(failed)
         # A dead letter about a dead letter could be refused too, for ever.
         originals = [each for each in failed if not each.origin.source.startswith(SOURCE_PREFIX)]
-        letters = [dead_letter(each, self.source.bridge) for each in originals]
-        for lost in await cloud.send(letters) or ():
+        facts = self.source.bridge, self.source.options, cloud.limits, cloud.environment.now_ms()
+        letters = [
+            dead_letter(each, *facts) for each in originals if each.message or not each.letter
+        ]
+        for lost in await clouds.CloudOutlet(cloud).send(letters):
             self.warn(f"a dead letter could not be stored: {lost.reason}")

@@ -105,6 +105,7 @@ class TopicSyntax:
 
 MQTT = TopicSyntax("/", "+", "#", forbidden="", allows_empty_levels=True)
 NATS = TopicSyntax(".", "*", ">", forbidden=" ", allows_empty_levels=False)
+SYNTAXES = {"mqtt": MQTT, "nats": NATS}
 
 
 def _as_source(text: str) -> str:

@@ -29,19 +29,26 @@ Converter: TypeAlias = Callable[[Sequence[Quad]], list[Quad]]
 async def common_context(session: Session, context: Declared | None = None) -> dict[str, Any]:
     """Sets the cloud's common context, if one is given, and returns it."""
     if context is not None:
-        declared = declaration_of(context)
-        if declared.terms or any(each.function for each in declared.values):
-            raise InputError("the common context has no `terms` and no functions; a party's has")
-        # Against itself, so that all of it is checked.
-        await trio.to_thread.run_sync(partial(mapping_between, declared, declared, publishes=True))
-        await session.call(ChangeSettings({"context": msgspec.json.encode(declared).decode()}))
+        await session.call(ChangeSettings({"context": await checked_common_context(context)}))
     found: dict[str, Any] = json.loads(await session.call(GetContext()) or "{}")
     return found
 
 
-async def compile_for_subscriber(session: Session, context: Declared) -> bytes:
+async def checked_common_context(context: Declared) -> str:
+    """As the settings hold it."""
+    declared = declaration_of(context)
+    if declared.terms or any(each.function for each in declared.values):
+        raise InputError("the common context has no `terms` and no functions; a party's has")
+    # Against itself, so that all of it is checked.
+    await trio.to_thread.run_sync(partial(mapping_between, declared, declared, publishes=True))
+    return msgspec.json.encode(declared).decode()
+
+
+async def compile_for_subscriber(
+    session: Session, context: Declared, common: Declared | None = None
+) -> bytes:
     """The mapping from the common context to this one, as JSON for the subscription's options."""
-    mapping, _ = await _mapping(session, context, publishes=False)
+    mapping, _ = await _mapping(session, context, common, publishes=False)
     return msgspec.json.encode(mapping, order="deterministic")
 
 

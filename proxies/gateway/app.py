@@ -27,6 +27,7 @@ from eventcloud.proxies.gateway.routes import (
     graphs,
     groups,
     sepa,
+    setup,
     sparql,
     sse,
     subscriptions,
@@ -38,7 +39,7 @@ from eventcloud.waiting import task_group
 from eventcloud.wire.security.tls import Keys
 from eventcloud.wire.transport.network import Environment, TcpNetwork
 
-_FEATURES = admin, console, events, graphs, sparql, sepa, metrics, sse, groups, subscriptions
+_FEATURES = admin, console, events, graphs, sparql, sepa, metrics, sse, groups, subscriptions, setup
 
 
 async def run_gateway(

@@ -54,7 +54,7 @@ class SpooledSource(SourceBase):
         super().__init__(session, name)
         self._spool = spool
         self._most_bytes = DEFAULT_SPOOL_BYTES if most_bytes is None else most_bytes
-        self._uploader = Uploader(session, spool, force)
+        self._uploader = Uploader(session, spool, self.rejections, force)
         self._wanted_bytes = 0
         self._synced = spool.last
         self._flushed = spool.state.delivered

@@ -14,6 +14,7 @@ from eventcloud.errors import Error, InputError, QueryError, UnavailableError
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.offline.copy import LocalCopy
 from eventcloud.proxies.offline.uploader import Uploader
+from eventcloud.proxies.publishing.rejections import Rejections
 from eventcloud.wire.messages.reading import FindVersion, Get, ListVersions, split_quads
 from eventcloud.wire.messages.spaces import CreateSpace
 
@@ -35,7 +36,7 @@ class Syncer:
     def __init__(self, session: Session, copy: LocalCopy) -> None:
         self._session = session
         self._copy = copy
-        self._uploader = Uploader(session, copy.spool)
+        self._uploader = Uploader(session, rejections=Rejections(), spool=copy.spool)
         self._syncing = trio.Lock()
 
     async def sync(self) -> Synced:

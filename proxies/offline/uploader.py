@@ -12,6 +12,7 @@ from eventcloud.errors import AccessError, Error, InputError
 from eventcloud.limits import MIB
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.offline.spool import InFlight, Spool, quads_of
+from eventcloud.proxies.publishing.rejections import Rejections
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.wire.messages.publishing import AwaitProgress, OpenSource
 
@@ -25,9 +26,12 @@ _BATCH_BYTES = MIB // 2
 class Uploader:
     """Delivers one spool, through a `Source` that it opens again after any failure."""
 
-    def __init__(self, session: Session, spool: Spool, force: bool = False) -> None:
+    def __init__(
+        self, session: Session, spool: Spool, rejections: Rejections, force: bool = False
+    ) -> None:
         """With `force`, neither another cloud nor a batch of unknown fate stops it."""
         self._force = force
+        self._rejections = rejections
         self._session = session
         self._spool = spool
         self._source: Source | None = None
@@ -114,6 +118,7 @@ class Uploader:
             for publication in batch:  # with no checkpoint between them, so they leave together
                 source.offer(publication)
             await source.wait_until_durable(flight.sequence)
+            self._rejections.add(source.rejections.take_all(), flight.through - flight.sequence)
             self._spool.drop(flight.through)
         except BaseException:
             source.close()  # this batch's fate must be found out before anything else is sent

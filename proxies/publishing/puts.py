@@ -9,7 +9,7 @@ from eventcloud.errors import AccessError, Error, InputError
 from eventcloud.gathering import ExpectedCallers
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publishing.source import Publication, Source
-from eventcloud.wire.messages.append import Append
+from eventcloud.wire.messages.append import Append, Appended
 
 _STUCK_S = 1.0
 
@@ -25,7 +25,7 @@ class PutSender:
         """Returns once it is stored and matched."""
         if self._source.failure or trio.current_time() - self._source.sending_since > _STUCK_S:
             self._source = _PutSource(self._session)
-        source = self._source
+        source = sender = self._source
         sequence = await source.submit(publication)
         try:
             await source.wait_until_durable(sequence)
@@ -34,11 +34,12 @@ class PutSender:
             is_refusal = isinstance(error, InputError | AccessError)  # so none of it was logged
             if sequence <= source.sent and (was_alone or not is_refusal):
                 raise
-            with closing(_PutSource(self._session)) as alone:
-                await alone.wait_until_durable(await alone.submit(publication))
+            with closing(_PutSource(self._session)) as sender:
+                await sender.wait_until_durable(sequence := await sender.submit(publication))
         finally:
             if source is not self._source and source.durable == source.sequence:
                 source.close()
+        sender.rejections.raise_for(sequence)
 
 
 class _PutSource(Source):
@@ -64,5 +65,5 @@ class _PutSource(Source):
     def _may_pipeline(self, packed: bytes) -> bool:
         return False
 
-    async def _append(self, append: Append, last: int) -> None:
-        await self._appender.append(append, until_done=True)
+    async def _append(self, append: Append, last: int) -> Appended:
+        return await self._appender.append(append, until_done=True)

@@ -27,11 +27,12 @@ from eventcloud.limits import MIB, Limits
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publishing.appender import SMALL_BYTES, Appender
 from eventcloud.proxies.publishing.flushing import Flusher
+from eventcloud.proxies.publishing.rejections import Rejections
 from eventcloud.rdf.batch import EVERYTHING, Change, changes_of, packing
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.rdf.writing import nquads_size
 from eventcloud.waiting import Signal, paced
-from eventcloud.wire.messages.append import Append, Sequenced
+from eventcloud.wire.messages.append import Append, Appended, Sequenced
 from eventcloud.wire.messages.fields import UNNAMED, check_name
 from eventcloud.wire.messages.publishing import AwaitProgress, OpenSource, SourceState
 
@@ -114,6 +115,7 @@ class SourceBase:
         self.is_open = False
         self.failure: Error | None = None
         """Why sending has stopped for good, if it has."""
+        self.rejections = Rejections()
         self._session = session
         self._opening = trio.Lock()
         self._queued = Signal()
@@ -302,7 +304,7 @@ class Source(SourceBase):
         if self.signer:
             seal = await paced(self.signer.sealing(first, last, changes))
             append = replace(append, seal=self.signer.signed(seal))
-        await self._append(append, last)
+        self.rejections.add((await self._append(append, last)).rejections)
         if self.signer:
             self.signer.latest = seal
         assert last <= self.sequence
@@ -314,9 +316,10 @@ class Source(SourceBase):
     def _may_pipeline(self, packed: bytes) -> bool:
         return len(packed) > SMALL_BYTES
 
-    async def _append(self, append: Append, last: int) -> None:
-        await self._appender.append(append)
+    async def _append(self, append: Append, last: int) -> Appended:
+        appended = await self._appender.append(append)
         self._flusher.note_unflushed(self.name, last)
+        return appended
 
     async def _catch_up(self, call: Callable[[AwaitProgress], Awaitable[object]]) -> None:
         """Waits for the acknowledgement that a further batch would have brought."""

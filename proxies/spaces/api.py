@@ -6,6 +6,7 @@ terms; core.py and transaction.py do the work.
 """
 
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, cast
 
 from eventcloud.durations import Duration, seconds_in
@@ -13,7 +14,9 @@ from eventcloud.errors import InputError
 from eventcloud.proxies.connection import inputs, styles
 from eventcloud.proxies.connection.inputs import Contexts, Data, RdflibTriple, TermLike
 from eventcloud.proxies.connection.styles import operation
+from eventcloud.proxies.publishing.reading import Reading
 from eventcloud.proxies.querying.past import Moment
+from eventcloud.proxies.setup.documents import CloudContexts
 from eventcloud.proxies.spaces.core import Spaces, check_space, inside
 from eventcloud.proxies.spaces.waiting import subscription_to
 from eventcloud.proxies.store import concatenate
@@ -102,8 +105,9 @@ class SpaceBase(styles.ApiObject, Generic[SpaceT, TransactionT, SubscriptionT, M
 
         With a `lease`, they are deleted after so long, unless they are written again.
         """
-        read = self._reader(data, format, base, contexts, encode_iris)
-        return await self._run(self._spaces.write, self._term, read, seconds_in(lease))
+        read, known = await self._reader(data, Reading(format, base, contexts, encode_iris))
+        write = partial(self._spaces.write, self._term, read, seconds_in(lease))
+        return await self._run(known.retrying, write)
 
     @operation
     async def read(
@@ -232,15 +236,12 @@ class SpaceBase(styles.ApiObject, Generic[SpaceT, TransactionT, SubscriptionT, M
     def _pattern(self, subject: TermLike, predicate: TermLike, object: TermLike) -> Pattern:
         return *inputs.triple_pattern(subject, predicate, object)[:3], self._term
 
-    def _reader(
-        self, data: Data, format: str | None, *options: Any
-    ) -> Callable[[], Iterable[Quad]]:
+    async def _reader(
+        self, data: Data, reading: Reading
+    ) -> tuple[Callable[[], Iterable[Quad]], CloudContexts]:
         if isinstance(data, tuple) and data and isinstance(data[0], str):
             data = [data]  # one triple, as `take` gives it
-        base, contexts, encode_iris = options
-        return inputs.reader_of(
-            data, format, self._term, base, contexts, encode_iris, self._session.limits
-        )
+        return await reading.reader(self, data, self._term)
 
     async def _find(
         self,
@@ -274,11 +275,15 @@ class TransactionBase(styles.ApiObject):
     ) -> int:
         """As the space's `write`, but nobody else sees the triples before the commit."""
         target = self._in(space)
-        triples = [quad[:3] for quad in target._reader(data, format, base, contexts, encode_iris)()]
+        read, known = await target._reader(data, Reading(format, base, contexts, encode_iris))
+
+        async def parse() -> list[Triple]:
+            return [quad[:3] for quad in read()]
 
         async def write() -> None:
             self._core.write(target._term, triples, seconds_in(lease))
 
+        triples = await known.retrying(parse)
         await self._run(write)
         return len(triples)
 

@@ -1,13 +1,20 @@
 """Tries a subscription out with no cloud: matches it against a file's events, or explains it."""
 
+import os
+import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from os import PathLike
 from typing import TypeAlias, Unpack
 
+from eventcloud.errors import InputError
+from eventcloud.lifting.filling import Lifting
+from eventcloud.lifting.inputs import Lifted, open_lifted
+from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.proxies.connection.arguments import check_sparql, check_type
 from eventcloud.proxies.connection.inputs import TermLike, term_of
+from eventcloud.proxies.publishing.lifting import offline_lifting
 from eventcloud.proxies.subscribing.notification import Notification
 from eventcloud.rdf.events import split_events
 from eventcloud.rdf.reading import Document
@@ -36,28 +43,39 @@ class DryRun:
 
     The file's graphs also serve as background knowledge. `split_on` and `graph` cut it into events
     as they do for publishing. With `vocabulary`, the query follows the links in the file's
-    vocabulary graph; `links` is a file of more such links, and implies that.
+    vocabulary graph; `links` is a file of more such links, and implies that. With a `template` and
+    its options in `lift`, the data is a table or JSON.
     """
 
     def __init__(
         self,
         query: str,
-        data: _Rdf,
+        data: _Rdf | Lifted,
         *,
         split_on: TermLike = None,
         graph: TermLike = None,
         vocabulary: bool = False,
         links: _Rdf | None = None,
+        template: str | PathLike[str] | None = None,
+        lift: Mapping[str, object] | None = None,
         query_name: str = "query",
     ) -> None:
         check_sparql("query", query)
         plan = plan_subscription(query, name=query_name)
         self._plan = inference_plan(plan) if vocabulary or links else plan
         self._template = template_of(query, self._plan.variables)
-        self._document = _document("data", data)
-        events = split_events(
-            self._document, split_on=term_of(split_on, "subject"), graph=term_of(graph, "graph")
-        )
+        named = term_of(graph, "graph")
+        if template is not None:
+            data = _lifted(data, offline_lifting(template, None, lift or {}))
+        self._document = data if isinstance(data, Lifted) else _document("data", data)
+        if isinstance(self._document, Document):
+            events = split_events(
+                self._document, split_on=term_of(split_on, "subject"), graph=named
+            )
+        elif split_on is None:
+            events = self._document.events(secrets.token_hex(16), named)
+        else:
+            raise InputError("--split-on (split_on=) is for RDF; a template reads tables and JSON")
         self.events = list(events)
         """Each as a list of quads."""
         self._quads = [quad for event in self.events for quad in event]
@@ -109,6 +127,14 @@ def _document(argument: str, data: _Rdf) -> Document:
     if isinstance(data, Document):
         return data
     return Document.from_bytes(data) if isinstance(data, str | bytes) else Document.from_path(data)
+
+
+def _lifted(data: object, lifting: Lifting) -> Lifted:
+    check_type("data", data, str | bytes | PathLike, "text or a path")
+    if isinstance(data, PathLike):
+        return open_lifted(os.fspath(data), lifting, DEFAULT_LIMITS)
+    chunks = [data if isinstance(data, bytes) else str(data).encode(errors="surrogatepass")]
+    return open_lifted("text", lifting, DEFAULT_LIMITS, iter(chunks), lambda: False)
 
 
 def _graph_and_triples(event: list[Quad]) -> tuple[Term, list[Triple]]:

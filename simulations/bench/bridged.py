@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,8 +19,10 @@ from eventcloud.simulations.bench.flow import (
     Figures,
     check_counts,
     receive,
+    set_up,
     subscribe,
 )
+from eventcloud.simulations.bench.inputs import device_message
 
 _SETTINGS = "listener {} 127.0.0.1\nallow_anonymous true\nmax_queued_messages 0\n"
 
@@ -30,11 +32,14 @@ def measure(case: Case) -> Figures:
     expected = workload.matches(case.events, case.subscriptions)
     with _mosquitto() as port, local(peers=case.peers) as cloud:
         subscribe(subscriber := cloud.subscriber(), case.subscriptions)
-        ends = "--from", f"mqtt://127.0.0.1:{port}/bench/#", "--to", cloud.launcher.address
-        with _bridge(*ends):
+        set_up(cloud, case)
+        is_json = case.via == "mqtt-json"
+        options = ["--from", f"mqtt://127.0.0.1:{port}/bench/#", "--to", cloud.launcher.address]
+        options += ["--template", "reading"] if is_json else ["--format", "nquads"]
+        with _bridge(*options):
             pass  # from now on the broker keeps its messages
-        _publish(port, case)
-        with _bridge(*ends):
+        _publish(port, case, device_message if is_json else workload.event)
+        with _bridge(*options):
             started, store = time.perf_counter(), cloud.putget()
             receive(subscriber, expected)
             while store.count() < 8 * case.events and time.perf_counter() < started + PATIENCE_S:
@@ -78,16 +83,16 @@ def _mosquitto() -> Iterator[int]:
 
 @contextmanager
 def _bridge(*arguments: str) -> Iterator[None]:
-    command = sys.executable, "-m", "eventcloud", "bridge", "--format", "nquads", *arguments
+    command = sys.executable, "-m", "eventcloud", "bridge", *arguments
     with _running(*command) as bridge:
         _wait_for_line(bridge, "ready")
         yield
 
 
-def _publish(port: int, case: Case) -> None:
+def _publish(port: int, case: Case, payload: Callable[[int], str]) -> None:
     from paho.mqtt.publish import multiple
 
     topics = [f"bench/source-{number % case.sources}" for number in range(case.events)]
-    messages = [(topic, workload.event(number), 1, False) for number, topic in enumerate(topics)]
+    messages = [(topic, payload(number), 1, False) for number, topic in enumerate(topics)]
     for start in range(0, len(messages), 500):
         multiple([*messages[start : start + 500]], "127.0.0.1", port)

@@ -19,6 +19,7 @@ from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 from typing import cast
 
+import tomli_w
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from eventcloud.errors import Error
@@ -27,7 +28,7 @@ from eventcloud.proxies.publish import PublishProxy
 from eventcloud.proxies.signing.keys import Trust
 from eventcloud.proxies.subscribe import SubscribeProxy
 from eventcloud.simulations.bench import workload
-from eventcloud.simulations.bench.inputs import Form, publishing
+from eventcloud.simulations.bench.inputs import JSON_TEMPLATE, SHAPE, Form, publishing
 
 Figures = dict[str, float]
 
@@ -46,9 +47,10 @@ class Case:
     peers: int = 3
     signed: bool = False
     via: str = "nquads"
-    """The form of the events that a publisher is given, or "http" or "mqtt"."""
+    """The form of the events that a publisher is given, or "http", "mqtt" or "mqtt-json"."""
     clients: int = 0
     replace: bool = False
+    shape: bool = False
 
 
 def throughput(case: Case) -> Figures:
@@ -63,6 +65,7 @@ def throughput(case: Case) -> Figures:
         TemporaryDirectory() as folder,
     ):
         publish = publishing(cast(Form, case.via), case.events, case.one_graph, Path(folder))
+        set_up(cloud, case)
         subscriber, started = cloud.subscriber(), time.perf_counter()
         subscribe(subscriber, case.subscriptions, trust)
         subscribing_s = time.perf_counter() - started
@@ -79,6 +82,15 @@ def throughput(case: Case) -> Figures:
             figures["peer_memory_mib"] = peak_mib(cloud.launcher.peers)
         check_counts(cloud, case.events, expected)
         return figures | {"matches": expected}
+
+
+def set_up(cloud: LocalCloud, case: Case) -> None:
+    """Stores the template `reading`, and the shape if the case has one."""
+    site: dict[str, object] = {"templates": {"reading": JSON_TEMPLATE}}
+    site |= {"shapes": {"readings": {"shapes": SHAPE, "sources": "*"}}} if case.shape else {}
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "site.toml")).write_text(tomli_w.dumps(site))
+        cloud.apply(path)
 
 
 def subscribe(subscriber: SubscribeProxy, count: int, trust: Trust | None = None) -> None:

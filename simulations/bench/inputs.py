@@ -24,6 +24,27 @@ _TURTLE = """\
 <http://example.org/result/{number}> ex:value {value} ; ex:unit ex:kmh .
 """
 """It is a template for tables, too."""
+JSON_TEMPLATE = """\
+@prefix ex: <http://example.org/> .
+<http://example.org/event/{id}> {
+    <http://example.org/obs/{id}> a sosa:Observation ;
+        sosa:madeBySensor <http://example.org/sensor/{device.sensor}> ;
+        sosa:observedProperty <http://example.org/property/{data.speed.kind}> ;
+        sosa:hasFeatureOfInterest <http://example.org/road/{device.road}> ;
+        sosa:resultTime "{ts}"^^xsd:dateTime ;
+        sosa:hasResult <http://example.org/result/{id}> .
+    <http://example.org/result/{id}> ex:value "{data.speed.value}"^^xsd:integer ; ex:unit ex:kmh .
+}
+"""
+SHAPE = """\
+@prefix ex: <http://example.org/> .
+[] sh:targetClass sosa:Observation ; sh:property
+    [ sh:path sosa:madeBySensor ; sh:minCount 1 ; sh:maxCount 1 ; sh:nodeKind sh:IRI ] ,
+    [ sh:path sosa:resultTime ; sh:minCount 1 ; sh:maxCount 1 ; sh:datatype xsd:dateTime ] ,
+    [ sh:path sosa:hasResult ; sh:minCount 1 ; sh:node [ sh:property
+        [ sh:path ex:value ; sh:minCount 1 ; sh:minInclusive 0 ; sh:maxInclusive 300 ] ,
+        [ sh:path ex:unit ; sh:in (ex:kmh ex:mph) ] ] ] .
+"""
 _CONTEXT = {
     "@vocab": COMMON_PREFIXES["sosa"],
     "@base": "http://example.org/",
@@ -52,6 +73,17 @@ def publishing(
             sources[number % len(sources)].publish(data, format, graph=graph)
 
     return publish
+
+
+def device_message(number: int) -> str:
+    """The event as nested JSON for `JSON_TEMPLATE`, with its time as an epoch."""
+    own = workload.fields(number)
+    speed = {"kind": own["property"], "value": own["value"]}
+    device = {"sensor": own["sensor"], "road": own["road"], "firmware": "2.4.1"}
+    data = {"speed": speed, "battery": 3.61, "rssi": -71}
+    return json.dumps(
+        {"id": number, "ts": workload.START_S + number, "device": device, "data": data}
+    )
 
 
 def _arguments(form: Form, number: int, shared: str | None) -> tuple[Any, str | None, str | None]:

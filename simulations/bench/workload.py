@@ -12,7 +12,7 @@ from eventcloud.rdf.writing import nquads
 
 SENSORS = 1000
 THRESHOLD = 89
-_START_S = 1_767_225_600  # 2026-01-01
+START_S = 1_767_225_600  # 2026-01-01
 
 
 def example(path: str) -> str:
@@ -37,7 +37,7 @@ def is_fast(number: int) -> bool:
 
 def fields(number: int) -> dict[str, Any]:
     """What tells one reading from another."""
-    moment = strftime("%Y-%m-%dT%H:%M:%SZ", gmtime(_START_S + number))
+    moment = strftime("%Y-%m-%dT%H:%M:%SZ", gmtime(START_S + number))
     places = {"sensor": number % SENSORS, "property": number % 5, "road": number % 100}
     return {"number": number, **places, "time": moment, "value": speed(number)}
 

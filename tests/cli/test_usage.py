@@ -8,10 +8,10 @@ import click
 import pytest
 
 from eventcloud.cli.commands import COMMANDS, eventcloud
-from eventcloud.cli.sizes import parse_size, show_size
 from eventcloud.durations import parse_duration, show_duration
 from eventcloud.errors import InputError
 from eventcloud.rdf.decoding import head_of_file
+from eventcloud.sizes import parse_size, show_size
 
 
 def imports_of(*arguments):

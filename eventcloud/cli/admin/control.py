@@ -8,11 +8,11 @@ import click
 from eventcloud.cli.options import TEXT, json_option
 from eventcloud.cli.output import write, write_json
 from eventcloud.cli.running import Client, client_command
-from eventcloud.cli.sizes import parse_size
 from eventcloud.cli.tables import write_table
 from eventcloud.durations import QUANTITY, parse_duration
 from eventcloud.errors import InputError
 from eventcloud.proxies.admin import operations
+from eventcloud.sizes import parse_size
 
 
 @click.command()

@@ -9,11 +9,11 @@ from eventcloud.cli.options import FOLDER, TEXT
 from eventcloud.cli.output import say
 from eventcloud.cli.progress import progress
 from eventcloud.cli.running import Client, client_command, session_command
-from eventcloud.cli.sizes import show_size
 from eventcloud.errors import Error
 from eventcloud.proxies.admin import backup as backups
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.session import Session
+from eventcloud.sizes import show_size
 
 _RISK = """\
 Zone {zone} will go on from its most complete surviving replica. Whatever only the lost replicas

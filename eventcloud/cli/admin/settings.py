@@ -6,50 +6,19 @@ import click
 
 from eventcloud.cli.options import TEXT, Parsed, json_option
 from eventcloud.cli.running import Client, client_command, session_command
-from eventcloud.cli.sizes import parse_size, show_size
 from eventcloud.cli.tables import write_listing
 from eventcloud.durations import parse_duration, show_duration
 from eventcloud.errors import InputError
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.session import Session
-
-_MEANINGS = {
-    "replicas": "copies of each zone",
-    "rebuild_after_s": "how long a peer may be down before it is replaced",
-    "history_s": "how far back --since can replay",
-    "mailbox_s": "how long notifications wait for their reader",
-    "mailbox_bytes": "the most that one subscription may hold",
-    "lease_s": "how long an unnamed subscription outlives its client",
-    "publication_bytes": "the largest publication",
-    "term_bytes": "the largest term",
-    "query_bytes": "the longest query text",
-    "nesting_depth": "the deepest nesting in a file or a query",
-    "query_time_s": "how long a query may run",
-    "query_memory_bytes": "a query's working memory",
-}
+from eventcloud.proxies.setup.settings import MEANINGS, parse_setting, show_setting
 
 
 def _change(text: str) -> tuple[str, float]:
     name, equals, value = (part.strip() for part in text.partition("="))
-    name = name.replace("-", "_")
-    name = f"{name}_s" if f"{name}_s" in _MEANINGS else name
     if not equals:
         raise InputError(f"{text!r} is not NAME=VALUE")
-    if name not in _MEANINGS:
-        raise InputError(f"there is no setting {name!r}; `eventcloud settings` lists them")
-    if name.endswith("_s"):
-        return name, parse_duration(value)
-    if name.endswith("_bytes"):
-        return name, parse_size(value)
-    if not value.isdecimal() or len(value) > 9:
-        raise InputError(f"{name} must be a small whole number, not {value!r}")
-    return name, int(value)
-
-
-def _shown(name: str, value: Any) -> str:
-    if name.endswith("_s"):
-        return show_duration(value)
-    return show_size(value) if name.endswith("_bytes") else str(value)
+    return parse_setting(name, value)
 
 
 @click.command()
@@ -66,14 +35,16 @@ async def settings(session: Session, changes: tuple[tuple[str, float], ...], as_
       eventcloud settings history_s=30d publication_bytes=8MiB
     """
     found = await operations.settings(session, dict(changes))
-    rows = ([name, _shown(name, found[name]), meaning] for name, meaning in _MEANINGS.items())
+    rows = ([name, show_setting(name, found[name]), meaning] for name, meaning in MEANINGS.items())
     write_listing(found, as_json, ["setting", "value", "meaning"], rows)
 
 
 @click.command()
 @click.argument("action", type=click.Choice(["list", "add", "remove"]), required=False)
 @click.option("--after", type=Parsed("age", parse_duration), help="Such as 90s, 12h or 30d.")
-@click.option("--source", type=Parsed("name"), help="Only events of this source.")
+@click.option(
+    "--source", type=Parsed("name"), help="Only events of this source; * stands for any text."
+)
 @click.option("--graph-prefix", type=TEXT, help="Only events whose graph's IRI starts with this.")
 @json_option
 @client_command

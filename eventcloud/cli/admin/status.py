@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from eventcloud.cli.options import json_option
+from eventcloud.cli.options import TEXT, Parsed, json_option
 from eventcloud.cli.output import counted, printable, write, write_json
 from eventcloud.cli.running import session_command
 from eventcloud.cli.tables import write_listing, write_table
@@ -24,7 +24,7 @@ _HEALTH = {
 @json_option
 @session_command
 async def status(session: Session, as_json: bool) -> None:
-    """Show the peers, the zones, their health, and any peers barred for cheating.
+    """Show the peers, the zones, their health, the declared bridges and any barred peers.
 
     A cloud is healthy when every zone has a leader and all its replicas, and nothing is moving.
     It is degraded while it serves in spite of a problem: too few copies, a broken link between two
@@ -45,18 +45,27 @@ async def status(session: Session, as_json: bool) -> None:
 
 
 @click.command()
+@click.argument("pattern", required=False, type=TEXT)
+@click.option("--after", type=Parsed("name"), help="Start after this name.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="List at most so many.")
 @json_option
 @session_command
-async def sources(session: Session, as_json: bool) -> None:
-    """List the named sources, each with the number of its last publication.
+async def sources(
+    session: Session, pattern: str | None, after: str | None, limit: int | None, as_json: bool
+) -> None:
+    """List the named sources, with their last publication, their rate and what was rejected.
+
+    The rate is publications a second, over the last minute. In a PATTERN, * stands for
+    any text.
 
     \b
-    Example:
+    Examples:
+      eventcloud sources 'parking/*' --limit 100
       eventcloud sources --json | jq '.[].name'
     """
-    found = await operations.sources(session)
+    found = await operations.sources(session, pattern, after, limit)
     rows = (list(each.values()) for each in found)
-    write_listing(found, as_json, ["name", "sequence", "last time"], rows)
+    write_listing(found, as_json, ["name", "sequence", "last time", "rate", "rejected"], rows)
 
 
 def _write_report(found: dict[str, Any]) -> None:
@@ -72,9 +81,19 @@ def _write_report(found: dict[str, Any]) -> None:
     volume = sum(map(_volume, zones))
     rows = (_zone_row(zone, _volume(zone) / volume) for zone in zones)
     write_table(["zone", "share", "quads", "state", "leader", "replicas"], rows)
+    if found["bridges"]:
+        write("\n")
+        headings = ["bridge", "state", "forwarded", "dead letters", "end", "error"]
+        write_table(headings, map(_bridge_row, found["bridges"]))
     if found["barred"]:
         write("\n")
         write_table(["barred", "address", "accuser", "time", "evidence"], _evidence_rows(found))
+
+
+def _bridge_row(bridge: dict[str, Any]) -> list[str]:
+    end = f"from {bridge['from']}" if bridge["from"] else f"to {bridge['to']}"
+    counts = f"{bridge['forwarded']:,}", f"{bridge['dead_letters']:,}"
+    return [bridge["name"], bridge["state"], *counts, end, bridge["error"] or ""]
 
 
 def _evidence_rows(found: dict[str, Any]) -> list[list[str]]:

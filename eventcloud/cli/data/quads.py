@@ -3,11 +3,13 @@
 import json
 import os
 from datetime import datetime
+from itertools import chain, islice
 
 import click
 
 from eventcloud.cli.data.patterns import past_options, pattern_options
 from eventcloud.cli.inputs import files_argument, reading_options
+from eventcloud.cli.lifting import lifting_options
 from eventcloud.cli.options import term
 from eventcloud.cli.output import STDOUT, counted, say, write, write_lines
 from eventcloud.cli.progress import progress
@@ -43,6 +45,7 @@ _if_version_option = click.option(
 @click.option("--replace", is_flag=True, help="The graphs that are written to lose all else.")
 @_if_version_option
 @reading_options
+@lifting_options
 @session_command
 async def put(
     session: Session,
@@ -52,7 +55,7 @@ async def put(
     if_version: int | None,
     file_reader: FileReader,
 ) -> None:
-    """Store RDF files, or stdin as -, and return once they can be queried.
+    """Store RDF files, tables or JSON, or stdin as -, and return once they can be queried.
 
     Every file is checked before anything is sent. With --replace, an empty file empties the graph.
 
@@ -62,13 +65,21 @@ async def put(
       eventcloud put rooms.ttl --graph http://example.org/rooms --replace
     """
     condition = at_version(graph, if_version)
+    file_reader = await file_reader.in_cloud(session)
     read = await in_thread(file_reader.quads, files, session.limits, graph)
-    replacing: list[Term] | None = None
-    if replace:
-        is_implied = graph is None and next(read(), None) is not None
-        replacing = [] if is_implied else [graph or DEFAULT_GRAPH]
+
+    async def store() -> int:
+        quads, replacing = read(), None
+        if replace:
+            first = list(islice(quads, 1))
+            quads, replacing = (
+                chain(first, quads),
+                [] if graph is None and first else [graph or DEFAULT_GRAPH],
+            )
+        return await Store(session).put(lambda: quads, replacing, report, condition)
+
     with progress("quads") as report:
-        total = await Store(session).put(read, replacing, report, condition)
+        total = await file_reader.retrying(store)
     say(f"stored {counted(total, 'quad')}")
 
 

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from eventcloud.cli.inputs import base_option, read_sparql
 from eventcloud.cli.output import counted, say, write, write_lines, write_pieces
 from eventcloud.cli.running import Client, client_command, in_thread
-from eventcloud.cli.tables import show_term, write_table
+from eventcloud.cli.tables import write_table
 from eventcloud.errors import InputError
 from eventcloud.proxies.store import Store
+from eventcloud.rdf.prefixes import show_term
 from eventcloud.sparql.steps import Row
 from eventcloud.waiting import pulled
 

@@ -96,8 +96,9 @@ async def write_(
     file_reader: FileReader,
 ) -> None:
     """Write RDF files, or stdin as -, to a space."""
+    file_reader = await file_reader.in_cloud(session)
     quads = await in_thread(file_reader.quads, files, session.limits)
-    total = await Spaces(session, writer).write(iri, quads, lease)
+    total = await file_reader.retrying(lambda: Spaces(session, writer).write(iri, quads, lease))
     say(f"wrote {counted(total, 'triple')}")
 
 

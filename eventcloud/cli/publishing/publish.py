@@ -15,12 +15,11 @@ from eventcloud.cli.inputs import (
     reading_options,
     split_on_option,
 )
+from eventcloud.cli.lifting import lifting_options, on_demand
 from eventcloud.cli.options import Parsed, term
 from eventcloud.cli.output import counted, say, write
 from eventcloud.cli.progress import progress
-from eventcloud.cli.publishing.table_options import lifting_options
 from eventcloud.cli.running import Client, client_command, in_thread, until_signalled
-from eventcloud.cli.sizes import parse_size
 from eventcloud.errors import InputError
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publish import converter_for, new_source
@@ -30,6 +29,8 @@ from eventcloud.proxies.publishing.files.options import FileOptions
 from eventcloud.proxies.publishing.source import Source
 from eventcloud.rdf.terms import Term
 from eventcloud.rdf.writing import nquads
+from eventcloud.sizes import parse_size
+from eventcloud.waiting import background_tasks
 
 if TYPE_CHECKING:
     from eventcloud.proxies.offline.spooled import SpooledSource
@@ -98,11 +99,11 @@ async def publish(
     dry_run: bool,
     **given: Any,
 ) -> None:
-    """Publish RDF files or tables as events, and return once all are stored and matched.
+    """Publish RDF files, tables or JSON as events, and return once all are stored and matched.
 
     Each named graph is an event, in file order. A file's triples are one event, unless they are
-    split. Every file is checked before anything is sent. N-Quads and rows on stdin, given as -,
-    are published while they arrive. With --spool it also succeeds if the cloud is unreachable,
+    split. Every file is checked before anything is sent. N-Quads, rows and JSON on stdin, given as
+    -, are published while they arrive. With --spool it also succeeds if the cloud is unreachable,
     once all are on the local disk; `eventcloud spool drain` or the next publish sends them.
 
     \b
@@ -111,6 +112,7 @@ async def publish(
       eventcloud publish big.nq --source import --resume
       tail -f events.nq | eventcloud publish - --source station-7 --spool outbox
       eventcloud publish readings.csv --template reading.ttl --dry-run
+      eventcloud publish uplinks.jsonl --template parking --each readings
       eventcloud publish *.nq --time-property sosa:resultTime --speed 60
     """
     if spool_size is not None and not spool:
@@ -133,7 +135,11 @@ async def publish(
         if options.file_reader.declared:  # only the cloud knows the common context
             async with client.session() as session:
                 options = await _for_cloud(options, session, Source(session, None))
-        await in_thread(sender.dry_run, files, options, lambda event: write(nquads(event)), say)
+        async with background_tasks() as tasks:
+            options = replace(
+                options, file_reader=await on_demand(client, given["file_reader"], tasks)
+            )
+            await in_thread(sender.dry_run, files, options, lambda event: write(nquads(event)), say)
         return
     async with client.session(offline=bool(spool)) as session:
         queue = new_source(session, source, spool, spool_size, sign)
@@ -157,7 +163,8 @@ async def publish(
 async def _for_cloud(
     options: FileOptions, session: Session, source: "Source | SpooledSource"
 ) -> FileOptions:
-    """The options, with what only the cloud can tell: its limits and its common context."""
+    """The options, with what only the cloud can tell: its limits, contexts and templates."""
     declared = options.file_reader.declared
     convert = await converter_for(session, source, declared) if declared else None
-    return replace(options, convert=convert, limits=session.limits)
+    file_reader = await options.file_reader.in_cloud(session)
+    return replace(options, file_reader=file_reader, convert=convert, limits=session.limits)

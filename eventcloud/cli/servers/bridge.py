@@ -15,12 +15,15 @@ from eventcloud.cli.options import SECONDS, Parsed
 from eventcloud.cli.output import counted, say, write
 from eventcloud.cli.running import Client, until_signalled
 from eventcloud.cli.servers.broker_options import broker_options
+from eventcloud.cli.servers.declared_bridges import or_all_declared
 from eventcloud.errors import InputError
 from eventcloud.proxies.bridges import brokers
 from eventcloud.proxies.bridges.adapter import End
-from eventcloud.proxies.bridges.pump import Bridge, adapter_for, is_broker, wait_for_cloud
+from eventcloud.proxies.bridges.brokers import is_broker
+from eventcloud.proxies.bridges.pump import Bridge, adapter_for, wait_for_cloud
 from eventcloud.proxies.connection.locating import find_addresses
 from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session
+from eventcloud.proxies.setup.documents import StoredDocuments
 from eventcloud.sparql.continuous.subscription import plan_subscription
 from eventcloud.subscription_options import since_ms
 from eventcloud.tuning import tune_interpreter
@@ -34,7 +37,6 @@ def _end_options(side: str) -> Callable[[Callable[..., None]], Callable[..., Non
         f"--{side}",
         f"{side}_end",
         type=Parsed("end"),
-        required=True,
         help="A cloud's name or HOST:PORT, or an mqtt:// or nats:// URL.",
     )
     path = partial(click.option, type=click.Path(path_type=Path))
@@ -64,6 +66,7 @@ def _end_options(side: str) -> Callable[[Callable[..., None]], Callable[..., Non
     default=f"{DEFAULT_TIMEOUT_S:g}",
     help="How long to wait for an end at the start. Once ready, it waits for ever.",
 )
+@or_all_declared
 @broker_options
 def bridge(
     query: str | None, name: str | None, since: str | None, timeout: float, **options: Any
@@ -73,11 +76,15 @@ def bridge(
     Prints a line that starts with `ready`, and runs until interrupted. Started again, it goes on
     where it was. Another cloud follows deletions too; a broker gets only what is added.
 
+    With --all, it runs those that `eventcloud apply` has declared instead. Several such processes
+    stand in for each other.
+
     \b
     Examples:
       eventcloud bridge --from plant --to office --since start
       eventcloud bridge --from plant --to 10.0.0.7:7600 'ASK { ?o a sosa:Observation }'
-      eventcloud bridge --from 'mqtt://HOST/plant/#' --to plant --json-context plant.jsonld
+      eventcloud bridge --from 'mqtt://HOST/plant/#' --to plant --template reading.ttl
+      eventcloud bridge --all --allow-host HOST
     """
     clients = {
         side: Client(
@@ -130,6 +137,8 @@ async def _run(source: End, target: End, clients: dict[str, Client]) -> None:
     running = None
     async with until_signalled(), AsyncExitStack() as stack:
         reading, writing = [await connect(*each) for each in clients.items()]
+        if writing and isinstance(template := source.options["template"], str):
+            await writing.shared(StoredDocuments).template(template, source.options["base"])
         running = Bridge(source, target, reading, writing, announce, say)
         await running.run()
     if running:

@@ -8,8 +8,11 @@ from typing import Any
 import click
 
 from eventcloud.cli.inputs import reading_options
+from eventcloud.cli.lifting import lifting_options
 from eventcloud.cli.options import TEXT
+from eventcloud.proxies.bridges.brokers import MQTT_VERSIONS
 from eventcloud.proxies.publishing.files.reader import FileReader
+from eventcloud.proxies.publishing.lifting import local_template
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -35,6 +38,11 @@ def broker_options(command: Callable[..., Any]) -> Callable[..., Any]:
         help="To a broker: send each notification as JSON, in place of its event.",
     )
     @click.option("--retain", is_flag=True, help="To MQTT: have each topic's last message kept.")
+    @click.option(
+        "--mqtt-version",
+        type=click.Choice(MQTT_VERSIONS),
+        help="[default: 5, unless the broker lacks it]",
+    )
     @click.option("--broker-ca", type=_FILE, help="The authority of the broker's certificate.")
     @click.option("--broker-cert", type=_FILE, help="A client certificate and its key, as PEM.")
     @click.option(
@@ -45,12 +53,16 @@ def broker_options(command: Callable[..., Any]) -> Callable[..., Any]:
     )
     @wraps(command)
     def with_options(file_reader: FileReader, **rest: Any) -> Any:
+        given = file_reader.template
         return command(
             format=file_reader.format,
             base=file_reader.base,
             contexts=file_reader.contexts,
             context=file_reader.declared,
+            template=given and (local_template(given, file_reader.base) or given),
+            lift=dict(file_reader.lift)
+            | ({"encode_iris": True} if given and file_reader.encode_iris else {}),
             **rest,
         )
 
-    return reading_options(with_options, may_declare=True)
+    return reading_options(lifting_options(with_options, for_files=False), may_declare=True)

@@ -43,7 +43,8 @@ allow_host_option = click.option(
     "allowed_hosts",
     type=Parsed("host"),
     multiple=True,
-    help="A host that SPARQL's LOAD and SERVICE may call. Repeatable.",
+    help="A host to call for LOAD, SERVICE and JSON-LD contexts, and under `up` for bridges. "
+    "Repeatable.",
 )
 
 min_peers_option = click.option(

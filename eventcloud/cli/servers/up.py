@@ -104,12 +104,12 @@ def up(
     if peer_range and peer_range[0] < min(replicas, peer_range[1]):
         log.warning("Once grown, the cloud keeps a peer for each of its %d --replicas.", replicas)
     takes_default = http_port is None and not no_http
-    peer_options = [f"--replicas={replicas}", *(f"--allow-host={host}" for host in allowed_hosts)]
     launcher = Launcher(
         None if temporary else data or prepare_default_folder(),
         peers,
         port=port,
-        peer_options=peer_options,
+        peer_options=[f"--replicas={replicas}"],
+        allowed_hosts=allowed_hosts,
         peer_range=peer_range,
         keys=keys,
         http_port=_HTTP_PORT if takes_default else http_port,

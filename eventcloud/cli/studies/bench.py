@@ -31,10 +31,12 @@ _CLIENTS = 32
 @click.option("--signed", is_flag=True, help="Sources sign, and the subscriber verifies.")
 @click.option(
     "--via",
-    type=click.Choice([*get_args(Form), "http", "mqtt"]),
+    type=click.Choice([*get_args(Form), "http", "mqtt", "mqtt-json"]),
     default="nquads",
-    help="How events come in. For mqtt, mosquitto must be installed, and each source is a topic.",
+    help="How events come in. For mqtt, mosquitto must be installed, and each source is a topic. "
+    "With mqtt-json, a template lifts nested JSON.",
 )
+@click.option("--shape", is_flag=True, help="The peers validate each event with SHACL.")
 @click.option("--clients", type=_POSITIVE, help="So many wait for each write.  [32 with http]")
 @click.option("--replace", is_flag=True, help="Each client replaces a graph of its own.")
 @click.option("--rate", type=_POSITIVE, help="Measure latency, at so many events a second.")
@@ -88,6 +90,7 @@ def bench(
     via: str,
     clients: int | None,
     replace: bool,
+    shape: bool,
     flowing: int | None,
     stores: Path | None,
     oxigraph: str | None,
@@ -113,11 +116,14 @@ def bench(
     """
     folder = kinds.pop("smart_home") if kinds["queries"] else None
     clients = clients or (_CLIENTS if replace or via == "http" else 0)
-    if (clients or via == "mqtt") and (one_graph or signed or (clients and sources > 1)):
+    is_bridged = via.startswith("mqtt")
+    if clients and shape:
+        raise click.UsageError("--shape is for publishers and for mqtt.")
+    if (clients or is_bridged) and (one_graph or signed or (clients and sources > 1)):
         raise click.UsageError("--clients, --replace, http and mqtt take no other kind of source.")
     if (clients and via not in ("nquads", "http")) or (via == "csv" and (one_graph or sources > 1)):
         raise click.UsageError(f"--via {via} has one kind of publisher.")
-    is_throughput = any((sources > 1, one_graph, signed, clients, via != "nquads"))
+    is_throughput = any((sources > 1, one_graph, signed, shape, clients, via != "nquads"))
     is_throughput |= bool(baseline and not kinds["rate"])
     if sum(map(bool, (*kinds.values(), is_throughput))) > 1:
         raise click.UsageError(
@@ -155,12 +161,19 @@ def bench(
         _report(live.measure(events, peers), as_json)
     else:
         case = flow.Case(
-            events, sse or subscriptions, sources, one_graph, peers, signed, via, clients, replace
+            events,
+            sse or subscriptions,
+            sources,
+            one_graph,
+            peers,
+            signed,
+            via,
+            clients,
+            replace,
+            shape,
         )
         measure = fanout.measure if sse else flow.failover if kinds["failover"] else flow.throughput
-        measure = (
-            small_writers.measure if clients else bridged.measure if via == "mqtt" else measure
-        )
+        measure = small_writers.measure if clients else bridged.measure if is_bridged else measure
         measure = partial(flow.latency, events_per_s=rate) if rate else measure
         _report(vars(case) | flow.medians(measure, case, runs, baseline, say), as_json)
 

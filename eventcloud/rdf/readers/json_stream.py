@@ -9,7 +9,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -49,8 +49,16 @@ _DECODER = json.JSONDecoder(
 class JsonStream:
     """A pull parser over chunks of JSON text. Errors are `Fault`s with a line and a column."""
 
-    def __init__(self, chunks: Iterator[str], limits: Limits) -> None:
+    def __init__(
+        self,
+        chunks: Iterator[str],
+        limits: Limits,
+        decoder: json.JSONDecoder = _DECODER,
+        repaired: Callable[[str], str] = str,
+    ) -> None:
+        """`repaired` is tried on the unread text where the `decoder` fails."""
         self._chunks, self._limits = chunks, limits
+        self._decoder, self._repaired = decoder, repaired
         self._buffer = ""
         self._at = 0
         self._cursor = Cursor()
@@ -65,6 +73,9 @@ class JsonStream:
         self._at = token.start()
         return token[0]
 
+    def skip_character(self) -> None:
+        self._at += 1
+
     def line(self) -> int:
         """The line that the next token is on."""
         self.next_character()
@@ -77,8 +88,11 @@ class JsonStream:
         while True:
             safe_end = len(self._buffer) - _LONGEST_PARTIAL_TOKEN
             try:
-                value, end = _DECODER.raw_decode(self._buffer, self._at)
+                value, end = self._decoder.raw_decode(self._buffer, self._at)
             except json.JSONDecodeError as error:
+                if (text := self._repaired(unread := self._buffer[self._at :])) != unread:
+                    self._buffer = self._buffer[: self._at] + text
+                    continue
                 maybe_cut = error.pos > safe_end or error.msg.startswith("Unterminated")
                 if maybe_cut and self._read_more():
                     continue
@@ -90,7 +104,7 @@ class JsonStream:
                 raise self._here(Fault("a number has too many digits")) from None
             except Fault as fault:
                 raise self._here(fault) from None
-            if end <= safe_end or not self._read_more():
+            if end <= safe_end or self._buffer[end - 1] in '"]}' or not self._read_more():
                 self._at = end
                 return value
 

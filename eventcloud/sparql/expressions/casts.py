@@ -83,7 +83,11 @@ def _parse(lexical: str, name: str) -> values.Value:
     return value
 
 
-_TARGETS = [name.removeprefix(XSD) for name in (*values.NUMBER_PARSERS, *values.MOMENT_KINDS)]
+_TARGETS = [
+    name.removeprefix(XSD)
+    for name in (*values.NUMBER_PARSERS, *values.MOMENT_KINDS)
+    if name.startswith(XSD)
+]
 _TARGETS += ["boolean", *DURATIONS]
 
 CASTS: dict[Term, Callable[[values.Value], values.Value]] = {

@@ -12,7 +12,9 @@ from decimal import Decimal
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
+from eventcloud.errors import QueryError
 from eventcloud.rdf.grammar import BOOLEANS, INTEGER_RANGES
+from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import XSD, XSD_STRING, Term, literal, split_literal
 from eventcloud.sparql.expressions import times
 from eventcloud.sparql.expressions.digits import (
@@ -49,6 +51,7 @@ Value: TypeAlias = Term | bool | Number | Text | times.Moment | times.Duration
 NUMBER_TYPES = frozenset({int, Decimal, Single, float, LongInteger, LongDecimal})
 
 MOMENT_KINDS = {XSD + kind: kind for kind in times.LAYOUTS} | {XSD + "dateTimeStamp": "dateTime"}
+MOMENT_KINDS[COMMON_PREFIXES["ngsi-ld"] + "DateTime"] = "dateTime"
 """By datatype."""
 _STRING_TYPES = "normalizedString", "token", "language", "Name", "NCName", "NMTOKEN"
 
@@ -98,6 +101,17 @@ def parse_lexical(lexical: str, datatype: str) -> Value | None:
     """The value of a lexical form of a datatype other than string, if it has one."""
     parse = _PARSERS.get(datatype)
     return parse(lexical) if parse else None
+
+
+def is_ill_formed(term: Term) -> bool:
+    """Whether a literal's text is no value of its datatype, as far as that is a known one."""
+    try:
+        value = VALUES[term]
+    except QueryError:  # a year too long to compute with
+        return True
+    if type(value) is times.Moment:
+        return not value.zone and term.endswith(f"{XSD}dateTimeStamp>")
+    return type(value) is str and split_literal(term)[1] in _PARSERS
 
 
 class _ValueCache(dict[Term | None, Value]):

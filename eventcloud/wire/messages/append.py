@@ -23,6 +23,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from eventcloud.wire.codec import Message, Request
+from eventcloud.wire.messages.dead_letters import Rejection
 from eventcloud.wire.messages.fields import WholeNumber
 from eventcloud.wire.messages.origins import Lineage, OriginName
 from eventcloud.wire.messages.parts import PART_BYTES, deflated_parts
@@ -100,6 +101,8 @@ class Appended(Message, frozen=True):
     """For `Forwarded`: the sequences and digests that came before. If any did, none was logged."""
     offset: int = 0
     """For `Derived`: the mailbox's results up to here are in the stream."""
+    rejections: list[Rejection] = []  # noqa: RUF012
+    """Of the batch's publications. A repeat of a `Forwarded` one is not told them again."""
 
 
 class Append(StreamRequest[Appended], frozen=True):
@@ -119,6 +122,8 @@ class Append(StreamRequest[Appended], frozen=True):
     grant: Grant | None = None
     parts_digest: bytes = b""
     """A digest of the leading parts, which the zone's leader sets once it has checked them."""
+    rejections: list[Rejection] = []  # noqa: RUF012
+    """The leader sets these too."""
 
     @property
     def count(self) -> int:

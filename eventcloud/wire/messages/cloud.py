@@ -106,7 +106,10 @@ class RedirectError(Error):
 
 
 class ExpiryRule(Message, frozen=True):
-    """Events are deleted `age_s` after their last write. Empty fields match all."""
+    """Events are deleted `age_s` after their last write. Empty fields match all.
+
+    The source is a pattern, as for `fits_source`.
+    """
 
     age_s: float
     source: str = ""
@@ -142,6 +145,10 @@ class Settings(Message, frozen=True):
     most_copies: int = 0
     """The most replicas that a zone has ever had, which tells a degraded cloud from a small one."""
     clock_steps: tuple[ClockStep, ...] = ()
+    setup: str = ""
+    """The digest of the set-up, if there is one: see `messages.setup`."""
+    validated: tuple[str, ...] = ()
+    """The patterns of the sources that it has shapes for. Others never wait for it."""
 
     def merged(self, other: "Settings") -> "Settings":
         """The later of the two, with the fields that only grow taken from both."""

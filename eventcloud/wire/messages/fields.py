@@ -1,5 +1,9 @@
 """The names and numbers that a request may hold."""
 
+import re
+from collections.abc import Callable
+from fnmatch import translate
+from functools import lru_cache
 from typing import Annotated, TypeAlias
 
 from msgspec import Meta
@@ -15,6 +19,8 @@ LEASE_END = f"{EXPIRY}lease-"
 
 TRANSACTION = f"{UNNAMED}transaction-"
 """Starts the names of the sources that serve one transaction each."""
+RETRIED = "#retried"
+"""Ends the name under which a source's dead letters are published again, beside its publisher."""
 _MAX_NAME_LENGTH = 256
 
 WholeNumber: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]
@@ -30,3 +36,13 @@ def check_name(name: str, kind: str) -> str:
             f"characters that do not start with {UNNAMED!r}"
         )
     return name
+
+
+def fits_source(pattern: str, source: str) -> bool:
+    """In a pattern, `*` stands for any text. A source's retried events count as its own."""
+    return bool(_compiled(pattern)(source.removesuffix(RETRIED)) or source == pattern)
+
+
+@lru_cache(maxsize=1024)
+def _compiled(pattern: str) -> Callable[[str], object]:
+    return re.compile(translate(re.sub(r"[?[]", r"[\g<0>]", pattern))).match

@@ -49,6 +49,7 @@ class CloudStatus(Message, frozen=True):
     problems: tuple[Problem, ...] = ()
     clock_offsets_s: dict[PeerId, float] = {}  # noqa: RUF012
     """How far the clock of each peer that is up is ahead of the cloud's time."""
+    has_setup: bool = False
 
     @property
     def healthy(self) -> bool:
@@ -67,6 +68,8 @@ class ChangeSettings(Request[Settings], frozen=True):
     tag = "ChangeSettings"
     changes: dict[str, Any]
     """New values by field, of `Settings` or of its limits. With none, this only reads."""
+    dry_run: bool = False
+    """Only gives the settings as they would be."""
 
 
 class GetContext(Request[str], frozen=True):

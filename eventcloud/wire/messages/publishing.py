@@ -5,9 +5,15 @@ publications, numbered from 1. One publisher at a time may write to it. Opening 
 new *epoch*, which fences off the publisher before.
 """
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from eventcloud.wire.codec import Message, Reply, Request
 from eventcloud.wire.messages.fields import WholeNumber
 from eventcloud.wire.security.tokens import Grant
+
+SOURCES_PER_PAGE = 5000
 
 
 class StreamRequest(Request[Reply], frozen=True):
@@ -40,6 +46,8 @@ class SourceState(Message, frozen=True):
     """By subscription id, the offset up to which its results are among the publications."""
     seal: bytes = b""
     """Of its last signed batch, which the next one is chained to."""
+    rejected: int = 0
+    """How many of its publications broke a shape."""
 
 
 class OpenSource(StreamRequest[SourceState], frozen=True):
@@ -83,6 +91,27 @@ class ListSources(Request[list[SourceState]], frozen=True):
     """The sources that the token's holder owns."""
 
     tag = "ListSources"
+    grant: Grant | None = None
+
+
+class ListedSource(Message, frozen=True):
+    name: str
+    sequence: int
+    time_ms: int
+    rate: float
+    rejected: int
+    """By a shape, or by a bridge that could not read them."""
+    has_publisher: bool
+    """Whether one has opened it, and would be fenced off by an append of another kind."""
+
+
+class PageSources(Request[list[ListedSource]], frozen=True):
+    """The next named sources that the token's holder owns, in the order of their names."""
+
+    tag = "PageSources"
+    after: str
+    limit: Annotated[int, Meta(ge=1, le=SOURCES_PER_PAGE)]
+    pattern: Annotated[str, Meta(max_length=1024)] = "*"
     grant: Grant | None = None
 
 

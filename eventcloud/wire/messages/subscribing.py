@@ -7,6 +7,8 @@ sends `Acknowledge` for what it has dealt with. A mailbox goes by its subscripti
 from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
+from msgspec.structs import replace
+
 from eventcloud.limits import MIB
 from eventcloud.options import PLAIN, StoredOptions
 from eventcloud.rdf.terms import Term
@@ -39,6 +41,14 @@ class StoredSubscription(Message, frozen=True):
     def is_of(self, query: str, mode: AnyMode, options: StoredOptions) -> bool:
         """Whether subscribing with these would mean this very subscription."""
         return (self.query.strip(), self.mode, self.options) == (query.strip(), mode, options)
+
+    def is_retimed_by(self, query: str, mode: AnyMode, options: StoredOptions) -> bool:
+        """Whether these change only the durations of a silence, which then keeps its keys."""
+        timing, wanted = self.options.timing, options.timing
+        if not (timing and wanted and timing.kind == "silence"):
+            return False
+        durations = {n: getattr(timing, n) for n in ("size", "step", "lateness_ms", "idle_ms")}
+        return self.is_of(query, mode, replace(options, timing=replace(wanted, **durations)))
 
 
 def subscription_name(subscription_id: str) -> str:
@@ -106,6 +116,9 @@ class Subscribe(MailboxRequest[MailboxState], frozen=True):
     options: StoredOptions = PLAIN
     to_read: bool = False
     """Its sender will read the notifications, so it is refused if the name has a webhook."""
+    keeps_mail: bool = False
+    """If it replaces one, it goes on from that one's notifications, and misses no publication in
+    between. The sender vouches that they read the same under the new query."""
 
 
 class Unsubscribe(MailboxRequest[None], frozen=True):

@@ -24,7 +24,7 @@ from eventcloud.peers.streams.effects import BatchLogged
 from eventcloud.peers.streams.tables import parts, streams
 from eventcloud.peers.streams.tables.streams import HistoryRow
 from eventcloud.rdf.pacing import at_once
-from eventcloud.wire.codec import decode
+from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.append import (
     Append,
     Appended,
@@ -36,7 +36,7 @@ from eventcloud.wire.messages.append import (
 )
 from eventcloud.wire.messages.publishing import SourceState
 
-_PUBLISHERS = {Keyed: "post", Transactional: "post", Forwarded: "bridge", Derived: "derive"}
+PUBLISHERS = {Keyed: "post", Transactional: "post", Forwarded: "bridge", Derived: "derive"}
 """Appends that the stream numbers share an epoch, as if one publisher with this id made them."""
 _CLOCKS_APART_MS = 2000
 
@@ -88,7 +88,7 @@ def log_appends(tables: Tables, command: LogAppends) -> list[Appended | Error]:
 def _sequenced(tables: Tables, command: Append, leading: list[bytes], kind: Sequenced) -> Appended:
     state = streams.state_in_epoch(tables, command.source, kind.epoch, command.grant)
     if kind.last <= state.sequence:
-        return Appended(kind.last)
+        return Appended(kind.last, rejections=streams.rejections_of(tables, state.name, kind.last))
     if kind.first != state.sequence + 1:
         raise InputError(f"publication {kind.first} does not follow {state.sequence}")
     return _add_to_stream(tables, command, leading, state)
@@ -104,7 +104,7 @@ def _keyed(tables: Tables, command: Append, leading: list[bytes], kind: Keyed) -
     else:
         return _add_to_stream(tables, command, leading, state, **asdict(kind))
     parts.discard_upload(tables, command)
-    return repeat
+    return replace(repeat, rejections=streams.rejections_of(tables, state.name, repeat.sequence))
 
 
 def _forwarded(tables: Tables, command: Append, leading: list[bytes], kind: Forwarded) -> Appended:
@@ -155,13 +155,17 @@ def _add_to_stream(
         raise InputError(f"parts of publication {first} are missing")
     if command.grant and command.grant.graph_prefixes:  # only now can no part change any more
         ownership.check_batch(b"".join([*leading, command.data]), command.grant)
-    if publisher := _PUBLISHERS.get(type(command.kind)):
+    if publisher := PUBLISHERS.get(type(command.kind)):
         state = streams.take_over(tables, state, publisher)
+    rejections = [replace(each, sequence=first + each.sequence) for each in command.rejections]
+    if rejections:
+        columns["rejections"] = encode(rejections)
+        state = replace(state, rejected=state.rejected + len(rejections))
     row = add_batch(tables, command, state, **columns)
     if tables.is_leader:
         batch = streams.batch_of(row, b"".join([*leading, command.data]))
         tables.report(BatchLogged(Span(state.name, first, last, len(batch.packed), batch)))
-    return Appended(last, is_new=True)
+    return Appended(last, is_new=True, rejections=rejections)
 
 
 def add_batch(tables: Tables, command: Append, state: SourceState, **columns: Any) -> HistoryRow:

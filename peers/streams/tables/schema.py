@@ -93,6 +93,7 @@ HISTORY = TableSpec(
         source TEXT, last INT, part INT, first INT, time_ms INT, bookmark TEXT, data BLOB,
         seal BLOB DEFAULT x'', key BLOB, event BLOB, digest BLOB,
         origins BLOB, origin_low INT, origin_high INT, lineages BLOB, split_graphs BLOB,
+        rejections BLOB,
         UNIQUE (source, last, part)
     );
     CREATE INDEX history_by_time ON history (time_ms);

@@ -32,6 +32,7 @@ from eventcloud.peers.streams.commands import RewindSources, SourceStates
 from eventcloud.peers.streams.effects import SourceOpened
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.append import Forwarded
+from eventcloud.wire.messages.dead_letters import Rejection
 from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wire.messages.forwarding import BRIDGED
 from eventcloud.wire.messages.origins import Lineage, Origin
@@ -166,7 +167,8 @@ class HistoryRow(NamedTuple):
     lineages: bytes | None = None
     """From `pack_lineages`."""
     split_graphs: bytes | None = None
-    """As in `LoggedBatch`."""
+    rejections: bytes | None = None
+    """These two are as in `LoggedBatch`."""
 
 
 def insert(tables: Tables, row: tuple[Any, ...], **columns: Any) -> None:
@@ -213,7 +215,19 @@ def batch_of(row: HistoryRow, packed: bytes) -> LoggedBatch:
     assert row.first is not None
     split_graphs = decode(row.split_graphs, list[str]) if row.split_graphs else []
     extras = row.seal, _origins_in(row), _lineages_in(row), frozenset(split_graphs)
-    return LoggedBatch(row.source, row.first, row.last, row.time_ms, packed, *extras)
+    return LoggedBatch(
+        row.source, row.first, row.last, row.time_ms, packed, *extras, _decoded(row.rejections)
+    )
+
+
+def rejections_of(tables: Tables, source: str, last: int) -> list[Rejection]:
+    """Of the batch that ends at that sequence."""
+    sql = "SELECT rejections FROM history WHERE source = ? AND last = ? AND first IS NOT NULL"
+    return _decoded(tables.db.scalar(sql, source, last))
+
+
+def _decoded(rejections: bytes | None) -> list[Rejection]:
+    return decode(rejections, list[Rejection]) if rejections else []
 
 
 def batches_in(tables: Tables, span: Span) -> list[LoggedBatch]:

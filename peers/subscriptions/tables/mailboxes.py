@@ -23,7 +23,7 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
-from eventcloud.errors import InputError
+from eventcloud.errors import InputError, UnavailableError
 from eventcloud.limits import MIB, take_bytes
 from eventcloud.peers.access import ownership
 from eventcloud.peers.access.graphs import prefixes_of
@@ -133,6 +133,7 @@ def subscribe(tables: Tables, command: subscribing.Subscribe) -> MailboxState:
 def _create_or_resume(tables: Tables, command: subscribing.Subscribe) -> MailboxState:
     grant, attachment = command.grant, command.attachment or b""
     owner, prefixes = ownership.holder_of(grant), prefixes_of(grant)
+    inherited = None
     if existing := find(tables, command):
         if command.to_read:
             refuse_other_readers(existing)
@@ -149,6 +150,9 @@ def _create_or_resume(tables: Tables, command: subscribing.Subscribe) -> Mailbox
         if not (is_narrower or tables.is_format_2_entry) and _only_retimes(existing, command):
             retimed = replace(existing, subscription=replace(held, options=command.options))
             return save(tables, replace(retimed, attachment=attachment, grant=grant))
+        inherited = existing if command.keeps_mail and not is_narrower else None
+        if inherited and tables.is_being_copied(tables.now_ms):
+            raise UnavailableError(f"a backup is running, so {command.name!r} cannot be changed")
         save(tables, replace(existing, phase="closing"))
     # Even a retry gets a new id if its first mailbox is gone, whose fragments may yet be removed.
     zone = tables.state
@@ -159,18 +163,25 @@ def _create_or_resume(tables: Tables, command: subscribing.Subscribe) -> Mailbox
     state = MailboxState(subscription, "installing", command.since_ms, created_ms=tables.now_ms)
     timeline = Timeline() if command.options.timing else None
     state = replace(state, attachment=attachment, owner=owner, grant=grant, timeline=timeline)
-    return save(tables, state)
+    return save(tables, _inherit(tables, state, inherited) if inherited else state)
 
 
 def _only_retimes(state: MailboxState, command: subscribing.Subscribe) -> bool:
-    """Whether it changes only the durations of a silence, whose keys must not be forgotten."""
-    held, wanted = state.subscription, command.options.timing
-    timing = held.options.timing
-    if not (timing and wanted and is_open(state)) or command.since_ms is not None:
-        return False
-    durations = {name: getattr(timing, name) for name in ("size", "step", "lateness_ms", "idle_ms")}
-    as_before = replace(command.options, timing=replace(wanted, **durations))
-    return timing.kind == "silence" and held.is_of(command.query, command.mode, as_before)
+    is_retimed = state.subscription.is_retimed_by(command.query, command.mode, command.options)
+    return is_retimed and is_open(state) and (command.since_ms is None or command.keeps_mail)
+
+
+def _inherit(tables: Tables, state: MailboxState, old: MailboxState) -> MailboxState:
+    """Moves the notifications over. With the marks, the replay repeats none of them."""
+    options = old.subscription.options, state.subscription.options
+    if not is_open(old) or any(each.group or each.publish_as for each in options):
+        return state
+    for table in "mail", "marks":
+        ids = state.subscription.id, old.subscription.id
+        tables.db.execute(f"UPDATE {table} SET mailbox = ? WHERE mailbox = ?", ids)
+    sinces = [ms for ms in (state.replay_since_ms, old.replay_since_ms) if ms is not None]
+    kept = {name: getattr(old, name) for name in ("last", "acked", "trimmed", "size_bytes")}
+    return replace(state, replay_since_ms=min(sinces, default=None), **kept)
 
 
 def _resume(tables: Tables, state: MailboxState, command: subscribing.Subscribe) -> MailboxState:

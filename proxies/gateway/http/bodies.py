@@ -138,6 +138,22 @@ def single(parameters: Parameters, name: str) -> str | None:
     return parameters.get(name)
 
 
+def known_parameters(connection: HTTPConnection, *names: str) -> Parameters:
+    """The URL's parameters, of which none may be another. A dash counts as an underscore."""
+    pairs = [(n.replace("-", "_"), value) for n, value in parameters_of(connection).multi_items()]
+    for name in (name for name, _ in pairs if name not in names):
+        raise InputError(f"there is no parameter {name[:40]!r}; there are {', '.join(names)}")
+    return Parameters(pairs)
+
+
+def number_in(parameters: Parameters, name: str) -> int | None:
+    if (text := single(parameters, name)) is None:
+        return None
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise InputError(f"`{name}` must be a whole number")
+    return int(text)
+
+
 def is_set(parameters: Parameters, name: str) -> bool:
     value = single(parameters, name)
     return value is not None and value.lower() not in ("false", "0", "no", "off")

@@ -3,20 +3,25 @@
 The body is read to its end in a thread before any of it is stored, so a bad one changes nothing.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from email.parser import BytesParser
 from itertools import islice
 from typing import TypeVar
 
 import trio
+from starlette.requests import Request
 
 from eventcloud.errors import InputError, LimitError, UnsupportedError
 from eventcloud.limits import MIB, Limits
+from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.gateway.http.bodies import media_type_of, rdf_of
 from eventcloud.proxies.gateway.http.responses import Refusal
+from eventcloud.proxies.setup.documents import CloudContexts
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.formats import MEDIA_TYPES, format_named
 from eventcloud.rdf.pacing import batched
+from eventcloud.rdf.readers.jsonld.remote import LINKED
 from eventcloud.rdf.reading import Document, ReadingOptions
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.writing import nquads_size
@@ -24,6 +29,7 @@ from eventcloud.rdf.writing import nquads_size
 Result = TypeVar("Result")
 
 _VAGUE_TYPES = "", "text/plain", "application/octet-stream"
+_CONTEXT_LINK = re.compile(r"<([^<>]+)>[^<>]{0,200}?http://www\.w3\.org/ns/json-ld#context")
 _RUN_QUADS = 16
 _large_readers = trio.CapacityLimiter(2)
 
@@ -47,6 +53,14 @@ def format_of(content_type: str) -> str | None:
     except UnsupportedError:
         cause = f"'{excerpt(media_type)}' is not an RDF format"
         raise Refusal(415, f"{cause}; use {', '.join(MEDIA_TYPES.values())}") from None
+
+
+def contexts_for(request: Request, session: Session) -> CloudContexts:
+    """The cloud's JSON-LD contexts, and the one that a Link header names, as in NGSI-LD."""
+    linked = _CONTEXT_LINK.findall(",".join(request.headers.getlist("link")))
+    if len(linked) > 1:
+        raise InputError("a request may have one Link to a JSON-LD context")
+    return CloudContexts.of(session, {LINKED: linked[0]} if linked else None)
 
 
 def quads_in(

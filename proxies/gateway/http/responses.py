@@ -28,6 +28,7 @@ _STATUSES: dict[type[errors.Error], int] = {
     errors.AuthenticationError: 401,
     errors.AccessError: 403,
     errors.LimitError: 413,
+    errors.RejectedError: 422,
     errors.InputError: 400,
     errors.TakenOverError: 409,
     errors.ConflictError: 412,

@@ -9,24 +9,29 @@ import uuid
 from collections.abc import Iterable
 from difflib import get_close_matches
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from eventcloud.errors import InputError
+from eventcloud.errors import InputError, RejectedError
+from eventcloud.lifting.envelope import Envelope, now_ms
+from eventcloud.lifting.filling import Lifting
+from eventcloud.lifting.messages import MessageLifter
+from eventcloud.lifting.options import LIFT_OPTIONS
 from eventcloud.limits import Limits
 from eventcloud.proxies.connection.inputs import in_graph
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.contexts import Converter, compile_for_publisher
 from eventcloud.proxies.contexts.declaration import parse
 from eventcloud.proxies.gateway.http import bodies, documents
-from eventcloud.proxies.gateway.http.bodies import parameters_of, single
+from eventcloud.proxies.gateway.http.bodies import Parameters, parameters_of, single
 from eventcloud.proxies.gateway.http.responses import Refusal
-from eventcloud.proxies.gateway.routes import cloudevent, tables
+from eventcloud.proxies.gateway.routes import cloudevent
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.publishing.appender import Appender
+from eventcloud.proxies.publishing.lifting import lifting_in
 from eventcloud.proxies.publishing.source import Publication
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.reading import ReadingOptions
@@ -37,7 +42,8 @@ from eventcloud.wire.messages.fields import check_name
 from eventcloud.wire.messages.publishing import AwaitProgress
 
 _MAX_KEY_LENGTH = 1024
-_PARAMETERS = "source", "graph", "base", "context", "replace", "access_token", *tables.PARAMETERS
+_PARAMETERS = "source", "graph", "base", "context", "replace", "access_token", "template"
+_KNOWN = *_PARAMETERS, *LIFT_OPTIONS
 
 
 class _Prepared(NamedTuple):
@@ -59,10 +65,16 @@ async def _publish(request: Request) -> Response:
     async with gateway_of(request).session(request, token=token) as session:
         if preparer.context is not None:  # as plain data, so that it is never a file's name
             preparer.convert = await compile_for_publisher(session, parse(preparer.context))
+        await preparer.load_documents(request, session)
         body = await bodies.body_of(request, session.limits.publication_bytes, "publication_bytes")
         prepared = await documents.in_thread(body, lambda: preparer.prepare(body, session.limits))
         answers = await _post_all(session, prepared)
-    return JSONResponse(answers if cloudevent.is_batch(content_type) else answers[0])
+    rejected = [each for each in answers if "rejected" in each]
+    if rejected and not cloudevent.is_batch(content_type):
+        raise RejectedError(f"the event was rejected, as {rejected[0]['rejected']}")
+    return JSONResponse(
+        answers if cloudevent.is_batch(content_type) else answers[0], 422 if rejected else 200
+    )
 
 
 class _Preparer:
@@ -81,13 +93,19 @@ class _Preparer:
         self._base = single(parameters, "base") or graph
         self._encode_iris = bodies.is_set(parameters, "encode_iris")
         self._replace = bodies.is_set(parameters, "replace")
-        self._table = tables.given_in(parameters)
+        self._table = _lift_options_in(parameters)
+        self._lifting: Lifting | None = None
         self._key = headers.get("idempotency-key", uuid.uuid4().hex).strip('"')
         if not 0 < len(self._key) <= _MAX_KEY_LENGTH:
             raise InputError(f"an Idempotency-Key has 1 to {_MAX_KEY_LENGTH} characters")
         is_cloudevent = cloudevent.has_envelope(self._content_type) or cloudevent.is_binary(headers)
         if source is None and not is_cloudevent:
             raise InputError("name the source, as in /events?source=station-7")
+
+    async def load_documents(self, request: Request, session: Session) -> None:
+        self._contexts = documents.contexts_for(request, session)
+        if template := (given := dict(self._table)).pop("template", None):
+            self._lifting = await lifting_in(session, template, self._base, given)
 
     def prepare(self, body: bytes, limits: Limits) -> list[_Prepared]:
         media_type = bodies.media_type_of(self._content_type)
@@ -105,12 +123,20 @@ class _Preparer:
             fresh_graph = iri(uuid.UUID(bytes=_hash(source, event.hex()), version=4).urn)
             name = f"event {place + 1}" if cloudevent.is_batch(media_type) else "body"
             base, data = self._base, content.data
-            if "template" in self._table:
-                table = data.encode(errors="surrogatepass") if isinstance(data, str) else data
-                scope = _hash(fresh_graph, digest.hex()).hex()
-                quads = tables.quads_in(table, self._table, base, self._graph, scope, limits)
+            if self._lifting:
+                payload = data.encode(errors="surrogatepass") if isinstance(data, str) else data
+                envelope = Envelope(self._lifting.options.topic, now_ms())
+                quads = MessageLifter(self._lifting, limits, name).whole(
+                    payload,
+                    envelope,
+                    _hash(fresh_graph, digest.hex()).hex(),
+                    self._graph,
+                    bodies.media_type_of(content.content_type),
+                )
             else:
-                options = ReadingOptions(base=base, limits=limits, encode_iris=self._encode_iris)
+                options = ReadingOptions(
+                    base=base, contexts=self._contexts, limits=limits, encode_iris=self._encode_iris
+                )
                 quads = documents.quads_in(data, content.content_type, options, name)
             taken = size_limit.take(in_graph(quads, self._graph or fresh_graph))
             if not taken and not (self._replace and self._graph):
@@ -125,10 +151,18 @@ class _Preparer:
         return prepared
 
 
+def _lift_options_in(parameters: Parameters) -> dict[str, Any]:
+    """The template and its options. Only `missing` may be repeated."""
+    given = {
+        name: single(parameters, name) for name in ("template", *LIFT_OPTIONS) if name != "missing"
+    }
+    return {n: v for n, v in (given | {"missing": parameters.getlist("missing")}).items() if v}
+
+
 def _refuse_misspellings(names: Iterable[str]) -> None:
     """Other unknown names are let through, as senders and their proxies add their own."""
-    for name in set(names).difference(_PARAMETERS):
-        for meant in get_close_matches(name[:40].lower(), _PARAMETERS, n=1, cutoff=0.8):
+    for name in set(names).difference(_KNOWN):
+        for meant in get_close_matches(name[:40].lower(), _KNOWN, n=1, cutoff=0.8):
             raise InputError(f"there is no parameter {name[:40]!r}; did you mean {meant!r}?")
 
 
@@ -156,6 +190,7 @@ async def _post_all(session: Session, prepared: list[_Prepared]) -> list[dict[st
                 "quads": quads,
                 "duplicate": not posted.is_new,
             }
+            | ({"rejected": posted.rejections[0].reason} if posted.rejections else {})
         )
     for source, sequence in last.items() if len(prepared) > 1 else ():
         await session.call(AwaitProgress(source, sequence))

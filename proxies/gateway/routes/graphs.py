@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Message, Send
 
 from eventcloud.errors import AccessError, InputError
 from eventcloud.proxies.connection.inputs import in_graph
+from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.gateway.http import bodies, conditions, documents, streaming
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.sessions import gateway_of
@@ -131,10 +132,15 @@ async def _quads_of(request: Request, graph: Term) -> list[Quad]:
     if not is_form:
         documents.format_of(content_type)
     async with gateway_of(request).session(request) as session:
-        limits = session.limits
+        return await _parsed(request, session, graph, is_form)
+
+
+async def _parsed(request: Request, session: Session, graph: Term, is_form: bool) -> list[Quad]:
+    content_type, limits = request.headers.get("content-type", ""), session.limits
     body = await bodies.body_of(request, limits.publication_bytes, "publication_bytes")
     options = ReadingOptions(
         base=graph[1:-1] or bodies.own_iri(request),
+        contexts=documents.contexts_for(request, session),
         limits=limits,
         encode_iris=bodies.is_set(bodies.parameters_of(request), "encode_iris"),
     )

@@ -6,20 +6,20 @@ acknowledged before the next one is sent: a crash repeats at most one, under the
 """
 
 import logging
-from collections.abc import Awaitable, Callable, Collection, Hashable
+from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Generic, NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple, NoReturn
 
 import httpx
 import trio
 
 from eventcloud.errors import Error
 from eventcloud.proxies.admin import operations
+from eventcloud.proxies.connection.jobs import JobLease, TaskPerKey
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.gateway.sessions import Gateway
-from eventcloud.proxies.gateway.webhooks.lease import GatewayLease
 from eventcloud.proxies.gateway.webhooks.security import checked_destination
 from eventcloud.proxies.gateway.webhooks.sender import GoneError, WebhookSender
 from eventcloud.proxies.subscribing.listener import Listener
@@ -30,7 +30,6 @@ from eventcloud.wire.messages.webhooks import StopWebhook, Webhook, webhook_of
 
 log = logging.getLogger(__package__)
 
-_Key = TypeVar("_Key", bound=Hashable)
 _Destination = tuple[str, int]
 
 _SCAN_EVERY_S = 1.0
@@ -59,27 +58,6 @@ async def deliver_all(gateway: Gateway) -> None:
         await trio.sleep(_SCAN_EVERY_S)
 
 
-class _TaskPerKey(Generic[_Key]):
-    """Keeps one task for each key that is wanted."""
-
-    def __init__(self, tasks: trio.Nursery, work: Callable[[_Key], Awaitable[None]]) -> None:
-        self._tasks = tasks
-        self._work = work
-        self._scopes: dict[_Key, trio.CancelScope] = {}
-
-    def keep(self, wanted: Collection[_Key]) -> None:
-        for key in self._scopes.keys() - wanted:
-            self._scopes.pop(key).cancel()
-        for key in wanted:
-            if key not in self._scopes:
-                self._scopes[key] = trio.CancelScope()
-                self._tasks.start_soon(self._run, key, self._scopes[key])
-
-    async def _run(self, key: _Key, scope: trio.CancelScope) -> None:
-        with scope:
-            await self._work(key)
-
-
 class _Dispatcher:
     """Keeps a task for each destination, and under its lease, a sender for each webhook."""
 
@@ -95,7 +73,7 @@ class _Dispatcher:
     async def run(self) -> NoReturn:
         try:
             async with task_group() as tasks:
-                destinations = _TaskPerKey(tasks, self._serve_while_leased)
+                destinations = TaskPerKey(tasks, self._serve_while_leased)
                 while True:
                     mailboxes = await self._scan()
                     destinations.keep(self._hooks)
@@ -129,7 +107,7 @@ class _Dispatcher:
         return len(states)
 
     async def _serve_while_leased(self, destination: _Destination) -> None:
-        lease = GatewayLease(self._session, "webhooks to {}:{}".format(*destination))
+        lease = JobLease(self._session, "webhooks to {}:{}".format(*destination))
         await lease.run(partial(self._serve, destination))
 
     async def _serve(self, destination: _Destination) -> None:
@@ -143,7 +121,7 @@ class _Dispatcher:
             headers={"user-agent": "eventcloud", "content-type": "application/json"},
         )
         async with client, task_group() as tasks:
-            senders = _TaskPerKey(tasks, partial(self._deliver, client))
+            senders = TaskPerKey(tasks, partial(self._deliver, client))
             while True:
                 senders.keep(self._hooks.get(destination, ()))
                 await self._scanned.wait()

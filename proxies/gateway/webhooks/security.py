@@ -19,7 +19,15 @@ _LONGEST_SECRET = 256
 def checked_destination(webhook: Webhook, allowed_hosts: Collection[str]) -> tuple[str, int]:
     """A webhook's host and port, if it may be used. No error repeats its secret or path."""
     _key_of(webhook.secret)
-    url = webhook.url
+    host, port = checked_url(webhook.url)
+    if not is_allowed(host, port, allowed_hosts):
+        raise AccessError(
+            f"webhooks to {host} are not allowed: start the gateway with --allow-webhook {host}"
+        )
+    return host, port
+
+
+def checked_url(url: str) -> tuple[str, int]:
     try:
         if len(url) > _LONGEST_URL or not url.isprintable() or " " in url:
             raise InputError(f"use at most {_LONGEST_URL} printable characters and no spaces")
@@ -29,10 +37,6 @@ def checked_destination(webhook: Webhook, allowed_hosts: Collection[str]) -> tup
             raise InputError("write its host in plain ASCII")
     except (ValueError, httpx.InvalidURL) as error:
         raise InputError(f"cannot use the webhook's URL: {error}") from None
-    if not is_allowed(host, port, allowed_hosts):
-        raise AccessError(
-            f"webhooks to {host} are not allowed: start the gateway with --allow-webhook {host}"
-        )
     return host, port
 
 

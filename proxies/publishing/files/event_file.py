@@ -7,21 +7,19 @@ what was sent. So a file may have grown or moved since, but not changed.
 
 import heapq
 import os
-import select
-import time
 import uuid
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from itertools import chain, islice
 
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError
-from eventcloud.limits import Limits
+from eventcloud.lifting.inputs import Lifted
 from eventcloud.proxies.publishing.files.options import FileOptions
 from eventcloud.proxies.publishing.files.playback import in_time_order, time_s
-from eventcloud.proxies.publishing.files.reader import STDIN, stdin
+from eventcloud.proxies.publishing.files.reader import STDIN
 from eventcloud.proxies.publishing.files.resume import (
     ENCRYPTED_CHANGED,
     REMEMBERED_FILES,
@@ -31,29 +29,12 @@ from eventcloud.proxies.publishing.files.resume import (
     ResumeRecord,
     digest,
 )
-from eventcloud.rdf import decoding
 from eventcloud.rdf.events import split_events
-from eventcloud.rdf.tables.lifting import LiftedTable, Lifting
 from eventcloud.rdf.terms import Quad, Term, iri
 from eventcloud.wording import counted
 
 _KEPT_OPEN = 16
 """So many files keep their parsers from the check. The rest are parsed again, to bound memory."""
-_SILENCE_S, _LOOKAHEAD_S = 0.3, 2.0
-"""A table on stdin shows its layout in the rows before its first silence, or within this time."""
-
-
-def _open_table(path: str, lifting: Lifting, limits: Limits) -> LiftedTable:
-    if path != STDIN:
-        return LiftedTable(path, lifting, limits)
-    deadline = cache(lambda: time.monotonic() + _LOOKAHEAD_S)  # from the first rows
-
-    def has_paused() -> bool:
-        wait_s = min(_SILENCE_S, max(deadline() - time.monotonic(), 0))
-        return not select.select([stdin()], [], [], wait_s)[0]
-
-    chunks = partial(decoding.chunks_of_stream, stdin())
-    return LiftedTable("stdin", lifting, limits, chunks, has_paused)
 
 
 def _triples_graph(position: FilePosition, options: FileOptions) -> Term:
@@ -62,17 +43,16 @@ def _triples_graph(position: FilePosition, options: FileOptions) -> Term:
 
 
 class EventFile:
-    """One file of RDF, or one table, as a sequence of events. Call `check`, and then `events`."""
+    """One file of RDF, or one to lift, as a sequence of events. Call `check`, and then `events`."""
 
     def __init__(self, path: str, options: FileOptions) -> None:
         self.key = digest(f"whole {path}" if path == STDIN else os.path.realpath(path))
+        reader, limits = options.file_reader, options.limits
         self.document = (
-            _open_table(path, options.lifting, options.limits)
-            if options.lifting
-            else options.file_reader.document(path, options.limits)
+            reader.lifted(path, limits) if reader.lifting else reader.document(path, limits)
         )
         self.size_bytes = 0 if path == STDIN else os.path.getsize(path)
-        self.is_stream = isinstance(self.document, LiftedTable) and self.document.is_stream
+        self.is_stream = isinstance(self.document, Lifted) and self.document.is_stream
         """It is read once, and so is neither checked beforehand nor sorted."""
         self.skipped = 0
         """How many of its events were sent before."""
@@ -82,7 +62,7 @@ class EventFile:
 
     def opening(self) -> str:
         """A digest of the file's first quad, or of a table's first event."""
-        if isinstance(self.document, LiftedTable):
+        if isinstance(self.document, Lifted):
             events = () if self.is_stream else self.document.events("any", None)
             return self.options.running_digest("", next(iter(events), []))
         self.document.blank_scope = "any"
@@ -93,7 +73,7 @@ class EventFile:
         self._start = start
         is_sorted = self.options.time_property is not None
         is_read_lazily = (
-            isinstance(self.document, LiftedTable) or self.options.convert or self.options.encryptor
+            isinstance(self.document, Lifted) or self.options.convert or self.options.encryptor
         )
         if is_read_lazily and not (self.is_stream or is_sorted):
             for _ in self._all(start.blank_scope, _triples_graph(start, self.options)):
@@ -111,7 +91,7 @@ class EventFile:
 
     def _all(self, blank_scope: str, triples_graph: Term) -> Iterator[list[Quad]]:
         options = self.options
-        if isinstance(self.document, LiftedTable):
+        if isinstance(self.document, Lifted):
             events = self.document.events(blank_scope, options.graph)
         else:
             self.document.blank_scope = blank_scope
@@ -165,11 +145,10 @@ def events_of(files: list[EventFile], time_property: Term | None) -> Iterator[Fi
     return heapq.merge(*streams, key=lambda each: time_s(each[0], time_property))
 
 
-def warn_of_empty_rows(files: list[EventFile], warn: Callable[[str], None]) -> None:
-    for table in (file.document for file in files):
-        if isinstance(table, LiftedTable) and table.rows_without_triples:
-            rows = counted(table.rows_without_triples, "row")
-            warn(f"{table.name}: {rows} gave no event, since every triple needs an empty cell")
+def warn_of_gaps(files: list[EventFile], warn: Callable[[str], None]) -> None:
+    for lifted in (file.document for file in files):
+        for warning in lifted.warnings() if isinstance(lifted, Lifted) else ():
+            warn(warning)
 
 
 def file_list_digest(files: list[EventFile]) -> str:

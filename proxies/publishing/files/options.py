@@ -8,7 +8,6 @@ from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.proxies.publishing.files.encrypting import Encryptor
 from eventcloud.proxies.publishing.files.reader import FileReader
 from eventcloud.proxies.publishing.files.resume import FilePosition, digest
-from eventcloud.rdf.tables.lifting import Lifting
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.rdf.writing import nquads
 
@@ -22,8 +21,6 @@ class FileOptions:
     """A class. Each of its instances is an event, with the nodes that belong to it."""
     graph: Term | None = None
     """The graph of the event that the triples outside named graphs make."""
-    lifting: Lifting | None = None
-    """If it is set, the files are tables, and each row is an event."""
     time_property: Term | None = None
     """If it is set, each file's events are sorted by its value, and the files are merged."""
     speed: float | None = None
@@ -41,8 +38,8 @@ class FileOptions:
             raise InputError("`speed` must be a number above zero")
         if self.speed and not self.time_property:
             raise InputError("`speed` needs `time_property`, which tells the events' times")
-        if self.lifting and (self.split_on or self.file_reader.format):
-            raise InputError("`split_on` and `format` are for RDF; `template` reads tables")
+        if self.file_reader.template and self.split_on:
+            raise InputError("`split_on` is for RDF; `template` reads tables and JSON")
         if self.encryptor and (self.convert or self.file_reader.declared):
             raise InputError("`encrypt` cannot hide the originals that a declared context keeps")
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
-from eventcloud.errors import Error, InputError
+from eventcloud.errors import Error, InputError, RejectedError
 from eventcloud.proxies.publishing.files import event_file, stdin_events
 from eventcloud.proxies.publishing.files.event_file import EventFile
 from eventcloud.proxies.publishing.files.options import FileOptions
@@ -66,7 +66,7 @@ class FilePlayer:
         """Plays files that have been checked."""
         for each in event_file.events_of(files, self._options.time_property):
             self.play(each)
-        event_file.warn_of_empty_rows(files, self._warn)
+        event_file.warn_of_gaps(files, self._warn)
         self.warn_of_unencrypted()
 
     def warn_of_unencrypted(self) -> None:
@@ -121,11 +121,12 @@ class FileSender:
             async with interruptible or nullcontext():
                 await self._send_all(paths)
                 await (self._source.finish() if finish else self._flush())
+                self._source.rejections.raise_untold()
                 return Published(self._events, self._quads, self._skipped)
             with trio.move_on_after(_FLUSH_WHEN_INTERRUPTED_S):
                 await self._flush()
             raise Error("interrupted")
-        except CannotResumeError:
+        except (CannotResumeError, RejectedError):
             raise
         except Error as error:
             if not (self.is_live or self._events):

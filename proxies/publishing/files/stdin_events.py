@@ -39,7 +39,7 @@ def can_stream(options: FileOptions) -> bool:
     Only N-Quads can: in other formats, or with splitting, no event is whole before the end. Nor
     can a replace, since a pause would make two events of one, and the second would undo the first.
     """
-    if options.lifting or options.replace:
+    if options.file_reader.template or options.replace:
         return False
     if options.file_reader.format:
         format: Format | None = format_named(options.file_reader.format)

@@ -36,15 +36,16 @@ def test_named_sources_are_listed_alike_by_every_interface(secure, tmp_path):
                 publisher.publish(EVENT, "turtle")
     listed = cloud.sources()
     assert [(each["name"], each["sequence"]) for each in listed] == [("a", 2), ("b", 1)]
+    assert [each["rate"] for each in listed] == [0.033, 0.017]
     age = datetime.now(UTC) - datetime.fromisoformat(listed[0]["last_time"])
     assert abs(age) < timedelta(minutes=5)
     assert get(secure, "/sources", secure.token()).json() == listed
     with CommandLine(secure.address, tmp_path) as cli:
         assert cli.json("sources", "--json", "--keys", secure.keys) == listed
-        assert cli("sources", "--keys", secure.keys).stdout.split()[4:6] == ["a", "2"]
+        assert cli("sources", "--keys", secure.keys).stdout.split()[6:8] == ["a", "2"]
 
 
-def test_the_gateway_shows_the_set_up_to_those_with_the_right_and_never_changes_it(secure):
+def test_the_gateway_shows_sources_and_settings_to_those_with_the_right(secure):
     token = secure.token()
     assert get(secure, "/settings", token).json() == secure.operator.settings()
     roles = [each["role"] for each in secure.operator.control()]

@@ -6,8 +6,9 @@ import pytest
 
 from eventcloud.errors import Error, InputError
 from eventcloud.proxies.bridges import brokers
-from eventcloud.proxies.bridges.adapter import Event, Origin
-from eventcloud.proxies.bridges.messages import BrokerMessage, MessageReader, MessageWriter
+from eventcloud.proxies.bridges.adapter import BrokerMessage, Event, Origin
+from eventcloud.proxies.bridges.messages import MessageWriter
+from eventcloud.proxies.bridges.reader import MessageReader
 from eventcloud.proxies.bridges.topics import MQTT, NATS
 from eventcloud.rdf.terms import DEFAULT_GRAPH, RDF, XSD
 from eventcloud.wire.messages.fields import check_name
@@ -25,7 +26,7 @@ CONTEXT = {
 @pytest.fixture
 def read(tmp_path):
     (tmp_path / "context").write_text(json.dumps({"@context": CONTEXT}))
-    reader = MessageReader(BROKER, MQTT, {"json_context": tmp_path / "context"})
+    reader = MessageReader(MQTT, {"json_context": tmp_path / "context"})
     return lambda data, **headers: reader.read(
         [BrokerMessage("plant/a", data, headers)], "mqtt://b"
     )[0]

@@ -90,7 +90,7 @@ def test_a_table_is_lifted_and_its_values_are_encrypted(shared_cloud, name, tmp_
         publisher.publish_files(
             table,
             template=f"<urn:{{1}}> <urn:{name}> {{2}} .",
-            table={"separator": "|", "header": False},
+            lift={"separator": "|", "header": False},
             encrypt=[f"urn:{name}", "urn:typo"],
             readers=nurse.public_key(),
         )
@@ -105,7 +105,7 @@ def test_a_table_is_lifted_and_its_values_are_encrypted(shared_cloud, name, tmp_
     [
         ({"resume": True}, "needs a named source"),
         ({"speed": 2}, "needs `time_property`"),
-        ({"table": {"separator": ";"}}, "need a `template`"),
+        ({"lift": {"separator": ";"}}, "need a `template`"),
         ({"encrypt": ["urn:p"]}, "need each other"),
         ({"encrypt": "urn:p"}, "a list of properties"),
         ({}, "absent.ttl"),

@@ -13,14 +13,15 @@ from eventcloud.rdf.readers.jsonld.definitions import (
     TermDefiner,
     is_node_name,
 )
-from eventcloud.rdf.readers.jsonld.remote import RemoteContexts
+from eventcloud.rdf.readers.jsonld.remote import FixedContext, RemoteContexts
 from eventcloud.rdf.readers.jsonld.syntax import CONTEXT_KEYWORDS, invalid
 
 _REMEMBERED = 256
 _SHARED_CHARACTERS = 16 * 1024
 
-_shared: dict[object, ActiveContext] = {}
-"""What outermost contexts have given in earlier documents, since each event repeats its own."""
+_shared: dict[object, tuple[ActiveContext, dict[str, object]]] = {}
+"""What outermost contexts have given in earlier documents, since each event repeats its own.
+Each has the remote contexts that went into it."""
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,15 @@ class ContextProcessor:
         if active is not self.initial or len(name) > _SHARED_CHARACTERS:
             return self._remembered(active, local, name, how)
         key = name, self._base, self._limits.nesting_depth
-        if (context := _shared.get(key)) is None:
-            context = self._remembered(active, local, name, how)
-            if not self._remote.was_used:
-                if len(_shared) >= _REMEMBERED:
-                    _shared.clear()
-                _shared[key] = context
+        context, used = _shared.get(key, (None, {}))
+        if context and all(self._remote.source(url) is each for url, each in used.items()):
+            self._remote.used |= used
+            return context
+        context, used = self._remembered(active, local, name, how), self._remote.used
+        if all(isinstance(each, FixedContext) for each in used.values()):
+            if len(_shared) >= _REMEMBERED:
+                _shared.clear()
+            _shared[key] = context, dict(used)
         return context
 
     def of_property(self, active: ActiveContext, scoped: ScopedContext) -> ActiveContext:

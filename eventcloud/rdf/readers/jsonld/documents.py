@@ -17,8 +17,9 @@ from eventcloud.rdf.readers import ReaderOptions
 from eventcloud.rdf.readers.json_stream import JsonStream
 from eventcloud.rdf.readers.jsonld.contexts import ContextProcessor
 from eventcloud.rdf.readers.jsonld.expansion import Expander
+from eventcloud.rdf.readers.jsonld.ngsi_ld import with_core_context
 from eventcloud.rdf.readers.jsonld.nodes import QuadWriter
-from eventcloud.rdf.readers.jsonld.remote import JsonLdContexts, RemoteContexts
+from eventcloud.rdf.readers.jsonld.remote import LINKED, JsonLdContexts, RemoteContexts
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad
 
 _Member: TypeAlias = tuple[int, Any]
@@ -74,6 +75,7 @@ class _Converter:
     def __init__(self, contexts: JsonLdContexts, options: ReaderOptions) -> None:
         base, limits, encode_iris = options
         self._contexts = ContextProcessor(RemoteContexts(contexts, limits), base, limits)
+        self._linked = contexts.get(LINKED)
         self._initial = self._contexts.initial
         self._writer = QuadWriter(encode_iris)
         self._expander = Expander(self._contexts, self._writer.iri, limits)
@@ -81,7 +83,7 @@ class _Converter:
     def whole(self, document: dict[str, Any]) -> list[Quad]:
         quads: list[Quad] = []
         with _at(0):
-            nodes = self._expander.nodes(self._initial, document, depth=1)
+            nodes = self._expander.nodes(self._initial, self._in_context(document), depth=1)
             if len(nodes) == 1 and nodes[0].is_only_a_graph and nodes[0].id is None:
                 nodes = nodes[0].graph or []
             self._writer.write(nodes, DEFAULT_GRAPH, quads)
@@ -90,14 +92,25 @@ class _Converter:
     def one_by_one(self, outer: dict[str, Any], members: Iterable[_Member]) -> Iterator[Quad]:
         """The quads of `outer` with the members as its `@graph`."""
         with _at(0):
-            context = self._contexts.embedded(self._initial, outer.get("@context", []))
+            if outer and self._linked:
+                outer = {"@context": self._linked} | outer
+            context = (
+                self._contexts.embedded(self._initial, outer.get("@context", []))
+                if outer
+                else self._initial
+            )
             name = self._expander.nodes(self._initial, outer, depth=1)[0].id
             graph = DEFAULT_GRAPH if name is None else self._writer.name(name)
         for line, value in members:
             quads: list[Quad] = []
             with _at(line):
+                value = with_core_context(value) if outer else self._in_context(value)
                 self._writer.write(self._expander.nodes(context, value, depth=3), graph, quads)
             yield from quads
+
+    def _in_context(self, node: Any) -> Any:
+        is_bare = self._linked and isinstance(node, dict)
+        return with_core_context({"@context": self._linked} | node if is_bare else node)
 
 
 @contextmanager

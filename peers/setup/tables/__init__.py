@@ -1,0 +1,1 @@
+"""The table that holds the set-up."""
