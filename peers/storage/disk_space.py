@@ -53,10 +53,11 @@ class Needs(NamedTuple):
 DiskUse: TypeAlias = IncomingBatch | Stored | Needs
 """What a command means for a disk that is nearly full. `zones.admission` acts on it."""
 
-GROWTH = {Purpose.ADDING: 5, Purpose.DELETING: 4}
+GROWTH = {Purpose.ADDING: 5, Purpose.DELETING: 7}
 """The most bytes on disk for each byte of a batch: in logs, the history, the terms and the indexes.
 
-A deletion is written to the log and to the history, and to each first in SQLite's own WAL file.
+A deletion is logged as a batch and again as it is prepared, and then kept in the history and as
+tombstones. Each of those goes through SQLite's own WAL file. Additions have the margin besides.
 """
 
 

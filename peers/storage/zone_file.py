@@ -17,7 +17,7 @@ import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from eventcloud.errors import Error, LimitError, StorageError, UnavailableError
+from eventcloud.errors import DiskFullError, Error, LimitError, StorageError, UnavailableError
 from eventcloud.limits import MIB
 from eventcloud.peers.dispatch import Effect
 from eventcloud.peers.raft.log import LogEntry, Position
@@ -220,15 +220,19 @@ class ZoneFile:
             return next(filter(None, (upkeep(tables, is_idle) for upkeep in upkeeps)), None)
 
         def finish(outcome: Outcome, tables: Tables) -> None:
-            with self._transaction(tables):
-                outcome(tables)
+            try:
+                with storage_errors(self.name), self._transaction(tables):
+                    outcome(tables)
+            except DiskFullError:  # what it wrote so far would keep the disk full
+                self.disk.trim(tables.db, self.name)
+                raise
 
         if not (job := await self.read(next_job, inline=True)):
             return False
         async with turn:
             outcome = await self.disk.run_in_background(job)
         if outcome:
-            await self._write(partial(finish, outcome))
+            await self.read(partial(finish, outcome))  # a job can wait, so it gets no reserve
             self.state = copy(self._tables.state)
         return True
 

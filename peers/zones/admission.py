@@ -195,6 +195,8 @@ class DiskAdmission:
         if self._short_since < inf:  # the other replicas may be about to say the same
             await trio.sleep_until(self._short_since + 2 * _MEASURE_EVERY_S)
         while True:
+            if upload.is_leading:  # the parts before it came faster than the measurements
+                self._measure()
             self._check(purpose, needed_bytes)
             now = trio.current_time()
             self._pending = [p for p in self._pending if p.until > now]

@@ -52,8 +52,8 @@ def next_job(tables: Tables, is_idle: bool) -> Job | None:
 
 
 def _room_bytes(tables: Tables) -> int:
-    """The most that a job may write. On a nearly full disk it must leave room for the log."""
-    return tables.file.free_bytes() // 2
+    """The most that a job may write. SQLite writes it twice, and the log needs room meanwhile."""
+    return tables.file.free_bytes() // 4
 
 
 def _sealing(tables: Tables, store: QuadStore) -> Job:
