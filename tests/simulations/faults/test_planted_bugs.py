@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 import trio
 
+from eventcloud.peers.commits.commands import Reveal
 from eventcloud.peers.groups.tables import partitions
 from eventcloud.peers.raft.multiraft import MultiRaft
 from eventcloud.peers.streams.commands import Decide
@@ -97,6 +98,18 @@ def test_a_planted_bug_is_caught(plant, is_promising, complaint):
     assert not failure_of(caught)
 
 
+def slow_some_reveals(patch):
+    """No bug: it only makes it likely that a crash finds a commit revealed in part."""
+    commit = Leadership.commit
+
+    async def commit_slowly(leadership, command, **options):
+        if isinstance(command, Reveal) and leadership.environment.random.random() < 0.5:
+            await trio.sleep(1)
+        return await commit(leadership, command, **options)
+
+    patch.setattr(Leadership, "commit", commit_slowly)
+
+
 def reveal_before_the_key_is_logged(patch):
     commit = Leadership.commit
 
@@ -105,7 +118,7 @@ def reveal_before_the_key_is_logged(patch):
             return await commit(leadership, command, **options)
 
         async def log():
-            await trio.sleep(0.5)
+            await trio.sleep(1)
             await leadership.retry_forever(commit, leadership, command)
 
         return leadership.start_soon(log)
@@ -153,10 +166,12 @@ BUSY_ON_SLOW_LINKS["fault_weights"] = {"crash": 2, "one-way partition": 1}
     ],
     ids=["reveal", "clock", "reservation"],
 )
-def test_a_planted_bug_in_the_order_is_caught(plant, changes):
+def test_a_planted_bug_in_the_order_is_caught(plant, changes, monkeypatch):
+    if plant is reveal_before_the_key_is_logged:
+        slow_some_reveals(monkeypatch)
     plans = ((seed, plan_for(seed)) for seed in range(1, 1000))
     seeds = [seed for seed, p in plans if p.peers == 3 and is_short(p) and has_many("crash")(p)]
-    promises = "whole: ", "atomic: ", "in real-time order: "
+    promises = "whole: ", "atomic: ", "in real-time order: ", "read your writes: "
     with pytest.MonkeyPatch.context() as patch:
         plant(patch)
         caught = next(
