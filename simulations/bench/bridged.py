@@ -1,5 +1,6 @@
 """The benchmark of the MQTT bridge: how fast it takes in a backlog that waits in Mosquitto."""
 
+import logging
 import shutil
 import socket
 import subprocess
@@ -92,6 +93,7 @@ def _bridge(*arguments: str) -> Iterator[None]:
 def _publish(port: int, case: Case, payload: Callable[[int], str]) -> None:
     from paho.mqtt.publish import multiple
 
+    logging.getLogger("paho.mqtt.client").disabled = True  # it warns of each clean disconnect
     topics = [f"bench/source-{number % case.sources}" for number in range(case.events)]
     messages = [(topic, payload(number), 1, False) for number, topic in enumerate(topics)]
     for start in range(0, len(messages), 500):

@@ -22,7 +22,7 @@ from typing import cast
 import tomli_w
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from eventcloud.errors import Error
+from eventcloud.errors import Error, RejectedError
 from eventcloud.local import Child, LocalCloud, local
 from eventcloud.proxies.publish import PublishProxy
 from eventcloud.proxies.signing.keys import Trust
@@ -85,12 +85,17 @@ def throughput(case: Case) -> Figures:
 
 
 def set_up(cloud: LocalCloud, case: Case) -> None:
-    """Stores the template `reading`, and the shape if the case has one."""
+    """Stores the template `reading`, and the shape if the case has one, which it tries out."""
     site: dict[str, object] = {"templates": {"reading": JSON_TEMPLATE}}
     site |= {"shapes": {"readings": {"shapes": SHAPE, "sources": "*"}}} if case.shape else {}
     with TemporaryDirectory() as folder:
         (path := Path(folder, "site.toml")).write_text(tomli_w.dumps(site))
         cloud.apply(path)
+    if case.shape:
+        with suppress(RejectedError):
+            cloud.putget().put(workload.event(0).replace("dateTime", "string"), "nquads")
+        if cloud.discard_dead_letters() != 1:
+            raise Error("the shape let a bad event in")
 
 
 def subscribe(subscriber: SubscribeProxy, count: int, trust: Trust | None = None) -> None:
