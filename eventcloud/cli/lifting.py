@@ -51,6 +51,7 @@ _OPTIONS = {
     },
     "--skip-lines": {"type": click.IntRange(0, 10**9), "metavar": "N", "help": "Above the table."},
     "--unit-rows": {"type": click.IntRange(0, 10**9), "metavar": "N", "help": "Under the header."},
+    "--totals": {"type": click.Choice(["skip", "keep"]), "help": "Rows such as Total,,29.0."},
     "--encoding": {
         "metavar": "NAME",
         "help": "Of the tables, such as windows-1252.  [default: UTF-8]",

@@ -52,7 +52,7 @@ def file_constants(path: str, per_file: str | None, limits: Limits) -> dict[str,
     if per_file is None:
         return constants
     with faults_in(per_file):
-        options = LiftOptions(header=True, unit_rows=0)
+        options = LiftOptions(header=True, unit_rows=0, totals="keep")
         table = Table(RereadableFile(per_file).chunks, options, limits, ["2"])
         for _, (pattern, *cells) in table.rows():
             if fnmatchcase(stem, pattern) or fnmatchcase(name, pattern):

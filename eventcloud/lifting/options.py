@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, ValidationError, convert
 
@@ -26,6 +26,7 @@ class LiftOptions(Struct, forbid_unknown_fields=True):
     header: bool | None = None
     skip_lines: Annotated[int, Meta(ge=0, le=10**9)] | None = None
     unit_rows: Annotated[int, Meta(ge=0)] | None = None
+    totals: Literal["skip", "keep"] | None = None
     encoding: str | None = None
     decimal: str | None = None
     time_format: str | None = None
@@ -60,8 +61,8 @@ class LiftOptions(Struct, forbid_unknown_fields=True):
     @property
     def is_for_tables(self) -> bool:
         """Whether an option is given that only tables have."""
-        layout = self.separator, self.header, self.skip_lines, self.unit_rows
-        return layout != (None,) * 4 or FORMATS.get(self.format or "") == "table"
+        layout = self.separator, self.header, self.skip_lines, self.unit_rows, self.totals
+        return layout != (None,) * len(layout) or FORMATS.get(self.format or "") == "table"
 
 
 LIFT_OPTIONS = LiftOptions.__struct_fields__

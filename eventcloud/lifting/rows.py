@@ -28,6 +28,7 @@ Row: TypeAlias = tuple[int, list[str]]
 _SEPARATORS = "\t;|, "  # on a tie the first wins, since commas and spaces also occur within values
 _DECLARATION = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _ANNOTATIONS = {"#group", "#datatype", "#default"}  # InfluxDB writes them above each header
+_TOTALS = re.compile(r"(?i)(?:(?:grand |sub ?)?totals?|sum|summe|gesamt|average|mean) ?:?")
 _SAMPLE_LINES = 200
 _NOT_HEADINGS = MISSING | {"true", "false", "yes", "no", "on", "off"}
 
@@ -55,7 +56,7 @@ class Table:
         if has_paused:
             beginning, self.rest = _beginning_and_rest(self._ahead(), has_paused)
             self._ahead = lambda: iter([beginning])
-        skipped = options.skip_lines or 0
+        self._totals, skipped = options.totals, options.skip_lines or 0
         sample = list(islice(_lines(self._ahead()), skipped, skipped + _SAMPLE_LINES))
         separators = options.separator or _SEPARATORS
         if sample and (declared := _DECLARATION.fullmatch(sample[0])):
@@ -101,6 +102,11 @@ class Table:
             if units and (units := 0 if any(map(is_value, cells)) else units):
                 units -= 1
                 continue
+            if self._totals != "keep" and _is_of_totals(cells):
+                if self._totals == "skip":
+                    continue
+                cause = "this may be a row of totals; choose --totals skip or keep (totals=)"
+                raise Fault(cause, InputError, line)
             if len(cells) != width:
                 if len(cells) < least or any(cells[width:]):
                     advice = "; a cell that holds one needs quotes" * (len(cells) > width)
@@ -131,6 +137,12 @@ class Table:
                 raise Fault(f"{cause}; publish each table by itself", InputError, line)
             order[at] = moved
         return order
+
+
+def _is_of_totals(cells: list[str]) -> bool:
+    """A meter that is named Total has a time, as the other rows do."""
+    is_labelled = _TOTALS.fullmatch(cells[0] or next(filter(None, cells)))
+    return bool(is_labelled) and any(map(numbers, cells)) and not any(map(times, cells))
 
 
 def _folded(name: str) -> str:

@@ -100,8 +100,8 @@ def lift(
     """Checks a file of CSV, TSV or JSON, and then gives each event as N-Quads, ready to publish.
 
     The template is text, or a `Path`. The options are those of `eventcloud publish --template`:
-    format, each, topic, per_file, separator, header, skip_lines, unit_rows, encoding, decimal,
-    time_format, missing and encode_iris.
+    format, each, topic, per_file, separator, header, skip_lines, unit_rows, totals, encoding,
+    decimal, time_format, missing and encode_iris.
     """
     lifted = open_lifted(os.fspath(table), offline_lifting(template, base, options), DEFAULT_LIMITS)
     for _ in lifted.events("any", None):

@@ -139,3 +139,12 @@ def test_an_empty_cell_leaves_out_its_triples(lifted):
 def test_a_fault_is_named(lifted, content, template, message):
     with pytest.raises(eventcloud.InputError, match=message):
         lifted(content, template)
+
+
+def test_a_row_of_totals_is_never_taken_for_a_reading_unasked(tmp_path):
+    (table := tmp_path / "t.csv").write_text("id,at,v\nTotal,2026-01-01,21.5\nb,,7.5\nTotal,,29\n")
+    template = '<urn:{id}> <urn:v> "{v}"^^xsd:decimal .'
+    with pytest.raises(eventcloud.InputError, match="line 4: this may be a row of totals"):
+        eventcloud.lift(table, template)
+    counts = [len(list(eventcloud.lift(table, template, totals=t))) for t in ("skip", "keep")]
+    assert counts == [2, 3]
