@@ -25,6 +25,12 @@ class StoredOptions(Struct, frozen=True, array_like=True):
 
     It is all that peers learn of the option `trust`, whose keys stay with the subscriber.
     """
+    latest: str = ""
+    """The graph that holds each key's newest result. `publish_as` is then the source for that."""
+    expect: str = ""
+    """For a silence, a query for the keys that ought to report."""
 
 
 PLAIN = StoredOptions()
+LATEST_SOURCE = "urn:eventcloud:latest/"
+"""With a subscription's name, the source that writes its `latest` graph."""

@@ -28,7 +28,7 @@ import msgspec
 
 from eventcloud.durations import QUANTITY, Duration, parse_duration, show_duration
 from eventcloud.errors import InputError, UnsupportedError
-from eventcloud.options import StoredOptions
+from eventcloud.options import LATEST_SOURCE, StoredOptions
 from eventcloud.rdf.user_terms import parse_term
 from eventcloud.times import parse_time
 from eventcloud.timing import LONGEST_MS, Timing
@@ -88,6 +88,28 @@ def _window(value: Duration) -> int:
     if re.fullmatch("[0-9]+", number := str(value).strip()):
         raise InputError(f"a window of {number} is ambiguous: write {number}s or {number}events")
     return _step(value)
+
+
+class _Lengths(dict[str, int]):
+    """A window's length for each GRAPH variable, and under "" for any other."""
+
+
+def _windows(value: Duration | Mapping[str, Duration]) -> int | _Lengths:
+    if isinstance(value, str) and "=" in value:
+        pairs: list[tuple[str, Duration]] = [each.rpartition("=")[::2] for each in value.split(",")]
+    elif isinstance(value, Mapping):
+        pairs = list(value.items())
+    else:
+        return _window(value)
+    lengths = _Lengths({n.strip() and _variable(n.strip()): _window(size) for n, size in pairs})
+    if len(lengths) < len(pairs) or _EventCount in map(type, lengths.values()):
+        raise InputError("give each GRAPH variable one length of time, as in ?speed=1m,?rain=1h")
+    return _require(any(lengths), lengths)
+
+
+def _graph(value: str) -> str:
+    graph = parse_term(value, "graph") if type(value) is str else _predicate(value)
+    return _require(graph.startswith("<"), graph)
 
 
 def _variable(text: str) -> str:
@@ -186,11 +208,21 @@ class SubscriptionOptions(TypedDict, total=False):
     max_rate: Annotated[
         float | None, OptionSpec(_RATE, "At most N a second; none is dropped.", for_reader=True)
     ]
-    window: Annotated[
-        Duration | None,
+    peek: Annotated[
+        bool | None,
         OptionSpec(
-            _DURATION._replace(metavar="SIZE", parse=_window),
-            "Run the query over each 10m, say, or each 100events.",
+            FLAG,
+            "With a name alone: watch what comes from now on, and leave it for its own reader.",
+            needs=("name",),
+            for_reader=True,
+        ),
+    ]
+    window: Annotated[
+        Duration | Mapping[str, Duration] | None,
+        OptionSpec(
+            _DURATION._replace(metavar="SIZE", types=Duration | int | Mapping, parse=_windows),
+            "Run the query over each 10m, say, or each 100events. With ?a=1m,?b=1h each GRAPH "
+            "variable has its own length.",
             excludes=("within", "silent", "for_"),
         ),
     ]
@@ -199,7 +231,7 @@ class SubscriptionOptions(TypedDict, total=False):
         OptionSpec(
             _DURATION._replace(metavar="SIZE", parse=_step),
             "Start a window this often.",
-            default="its size",
+            default="its size, or its shortest",
             needs=("window",),
         ),
     ]
@@ -215,8 +247,8 @@ class SubscriptionOptions(TypedDict, total=False):
         str | None,
         OptionSpec(
             Kind("VAR", "a variable, such as ?sensor", str, _variable),
-            "The variable that `silent` and `for` go by.",
-            needs=("silent", "for_"),
+            "The variable that `silent`, `for` and `latest` go by.",
+            needs=("silent", "for_", "latest"),
         ),
     ]
     silent: Annotated[
@@ -228,6 +260,14 @@ class SubscriptionOptions(TypedDict, total=False):
             excludes=("for_",),
         ),
     ]
+    expect: Annotated[
+        str | None,
+        OptionSpec(
+            Kind("QUERY", "a SELECT query", str, lambda text: _require(text.strip(), text.strip())),
+            "The keys that ought to report, from what is stored. One that never does is silent.",
+            needs=("silent",),
+        ),
+    ]
     for_: Annotated[
         Duration | None,
         OptionSpec(
@@ -236,13 +276,22 @@ class SubscriptionOptions(TypedDict, total=False):
             needs=("key",),
         ),
     ]
+    latest: Annotated[
+        str | None,
+        OptionSpec(
+            Kind("GRAPH", "a graph's IRI", str, _graph),
+            "Keep in this graph what a CONSTRUCT gives for each key's newest event.",
+            needs=("key",),
+            excludes=(*_TIMED, "publish_as", "context", "group"),
+        ),
+    ]
     time_property: Annotated[
         str | None,
         OptionSpec(
             Kind("IRI", "an IRI", str, _predicate),
             "Where an event has its time.",
             default="when it was published",
-            needs=_TIMED,
+            needs=(*_TIMED, "latest"),
         ),
     ]
     lateness: Annotated[
@@ -288,7 +337,7 @@ class SubscriptionOptions(TypedDict, total=False):
         OptionSpec(
             KEYS_BY_SOURCE,
             "Demand signatures, and trust these public keys for these sources.",
-            excludes=(*_TIMED, "vocabulary", "context", "publish_as", "group"),
+            excludes=(*_TIMED, "latest", "vocabulary", "context", "publish_as", "group"),
             over_http=False,
         ),
     ]
@@ -349,6 +398,9 @@ def parse_options(given: Mapping[str, Any]) -> dict[str, Any]:
         raise TypeError(f"a subscription has no option {min(unknown)!r}")
     values = {name: parse_option(name, value) for name, value in given.items() if value is not None}
     parsed = {name: values[name] for name in OPTIONS if values.get(name) is not None}
+    if "latest" in parsed:
+        parsed.setdefault("name", parsed["latest"][1:-1])
+        parsed |= {} if "since" in values else {"since": 0}
     for name in parsed:
         for other in filter(parsed.__contains__, OPTIONS[name].excludes):
             conflict = f"`{spelling(name)}` cannot be combined with `{spelling(other)}`"
@@ -358,8 +410,8 @@ def parse_options(given: Mapping[str, Any]) -> dict[str, Any]:
     for name in parsed:
         if (needs := OPTIONS[name].needs) and parsed.keys().isdisjoint(needs):
             raise InputError(f"`{spelling(name)}` needs `{'` or `'.join(map(spelling, needs))}`")
-    if "publish_as" in parsed and parsed.get("mode") == "signal":
-        raise InputError("`publish-as` needs the triples, which mode 'signal' leaves out")
+    for name in parsed.keys() & {"publish_as", "latest"} if parsed.get("mode") == "signal" else ():
+        raise InputError(f"`{spelling(name)}` needs the triples, which mode 'signal' leaves out")
     _timing(parsed)  # which checks a window against its step
     return parsed
 
@@ -376,13 +428,18 @@ def parse_option(name: str, value: object) -> Any:
 
 
 def _timing(parsed: Mapping[str, Any]) -> Timing | None:
-    if not (name := next(filter(parsed.__contains__, _TIMED), None)):
+    if not (name := next(filter(parsed.__contains__, (*_TIMED, "latest")), None)):
         return None
-    size, step = parsed[name], parsed.get("step", parsed[name])
+    fields = {field: parsed[name] for name, field in _TIMING_FIELDS.items() if name in parsed}
+    if name == "latest":
+        return Timing("latest", 1, 1, **fields)
+    if isinstance(size := parsed[name], _Lengths):
+        fields["lengths"] = tuple(sorted(size.items()))
+    sizes = size.values() if "lengths" in fields else [size]
+    size, step = max(sizes), parsed.get("step", min(sizes))
     if type(size) is not type(step):
         raise InputError("a window of events needs a step of events, and one of time a duration")
     kind: Any = "count" if isinstance(size, _EventCount) else _TIMING_KINDS[name]
-    fields = {field: parsed[name] for name, field in _TIMING_FIELDS.items() if name in parsed}
     return Timing(kind, int(size), int(step), **fields)
 
 
@@ -399,6 +456,8 @@ def stored_options(parsed: Mapping[str, Any], compiled_context: bytes = b"") -> 
     """What is stored with the subscription. Only a proxy can compile its `context`."""
     fields = {name: parsed[name] for name in StoredOptions.__struct_fields__ if name in parsed}
     fields["context"] = compiled_context
+    if "latest" in parsed:
+        fields["publish_as"] = check_name(LATEST_SOURCE + parsed["name"], "source")
     return StoredOptions(_timing(parsed), **fields)
 
 
@@ -414,6 +473,10 @@ def as_given(options: StoredOptions) -> dict[str, Any]:
         size, step = (f"{n} events" if is_count else _shown(n) for n in (timing.size, timing.step))
         name = next((name for name in _TIMED if _TIMING_KINDS[name] == timing.kind), "window")
         given |= {name: size, "step": step != size and step}
+        if timing.lengths:
+            given[name] = ",".join(f"{n}={_shown(ms)}".lstrip("=") for n, ms in timing.lengths)
+        if options.latest:
+            given |= {name: None, "publish_as": None}
         defaults = Timing("window", 1, 1)
         for name, field in _TIMING_FIELDS.items():
             if (value := getattr(timing, field)) != getattr(defaults, field):
@@ -424,8 +487,7 @@ def as_given(options: StoredOptions) -> dict[str, Any]:
 def options_json(options: StoredOptions) -> dict[str, Any]:
     """The stored options as listings show them: as they would be given over HTTP."""
     given = as_given(options)
-    if "time_property" in given:
-        given["time_property"] = given["time_property"][1:-1]
+    given |= {name: given[name][1:-1] for name in ("time_property", "latest") if name in given}
     return {name.rstrip("_"): value for name, value in given.items() if OPTIONS[name].over_http}
 
 
@@ -444,4 +506,9 @@ def check_request(request: Subscribe) -> None:
         raise InputError("a live query or a bridge can neither look across events nor publish")
     if request.options.group and request.attachment:
         raise InputError("`group` cannot be combined with a webhook")
-    parse_options(given)
+    parsed, timing = parse_options(given), request.options.timing
+    has_derived_fields = request.options.latest or (
+        timing and (timing.kind == "latest" or timing.lengths)
+    )
+    if has_derived_fields and stored_options(parsed, request.options.context) != request.options:
+        raise InputError("the subscription's options contradict each other")

@@ -30,30 +30,45 @@ class Timing(Struct, frozen=True, array_like=True):
 
     "window" and "count" run the query over windows of time or of events. "within" joins events that
     are close in time. "silence" reports a key that stops sending, and "episode" one for which the
-    query has held for a while.
+    query has held for a while. "latest" keeps each key's newest result, and has no size.
     """
 
-    kind: Literal["window", "count", "within", "silence", "episode"]
+    kind: Literal["window", "count", "within", "silence", "episode", "latest"]
     size: _Size
     """In events for "count", and otherwise in milliseconds. So is `step`."""
     step: _Size
     key: str = ""
-    """The variable, with its "?", whose values fall silent or have episodes."""
+    """The variable, with its "?", whose values fall silent, have episodes or have results."""
     time_property: str = ""
     """The predicate that gives an event its time. Without one, that is when it was published."""
     lateness_ms: _Span = 0
     idle_ms: _Span = 30_000
     """After how long a source that sends nothing no longer holds the others back."""
+    lengths: tuple[tuple[str, _Size], ...] = ()
+    """Where a window's GRAPH variables look back differently: each with its length, and "" with
+    that of any other. `size` is the longest."""
 
     def __post_init__(self) -> None:
         if self.size > _MOST_OPEN_WINDOWS * self.step:
             raise LimitError(f"a window may be at most {_MOST_OPEN_WINDOWS:,} times its step")
-        if bool(self.key) != (self.kind in ("silence", "episode")):
-            raise InputError("silence and episodes need a key, and nothing else takes one")
+        if bool(self.key) != (self.kind in ("silence", "episode", "latest")):
+            raise InputError("`silent`, `for` and `latest` need a key, and nothing else takes one")
 
     def is_future(self, time_ms: int, now_ms: int) -> bool:
         """Whether an event's time is further ahead than clocks and lateness can explain."""
         return time_ms > now_ms + _AHEAD_MS + self.lateness_ms
+
+    def why_dropped(self, time_ms: int | None, published_ms: int, earliest_ms: int) -> str | None:
+        """The reason, as `Dropped` has them, if an event with that time cannot be used."""
+        if time_ms is None:
+            return "untimed"
+        return (
+            "future"
+            if self.is_future(time_ms, published_ms)
+            else "late"
+            if time_ms < earliest_ms
+            else None
+        )
 
     def end_of_window_after(self, time_ms: int) -> int:
         """The first end of a window after this time. Windows start at the multiples of `step`."""

@@ -76,6 +76,7 @@ from eventcloud.peers.subscriptions.installer import SubscriptionInstaller
 from eventcloud.peers.subscriptions.push import PushService
 from eventcloud.peers.tracker import INTRODUCED_PEERS, stay_announced
 from eventcloud.peers.transactions.service import TransactionService
+from eventcloud.peers.windows.expectations import ExpectationService
 from eventcloud.peers.windows.service import WatermarkService
 from eventcloud.peers.zones.admission import DiskReport
 from eventcloud.peers.zones.leadership import Leadership
@@ -231,7 +232,8 @@ class Peer:
         self._handlers = handlers_of(self, recovery, local_reads, *services)
 
     def _begin_leadership(self, replica: Replica) -> Leadership:
-        services = *_LEADER_SERVICES, partial(TransactionService, evaluator=self._evaluator)
+        evaluating = TransactionService, ExpectationService
+        services = *_LEADER_SERVICES, *(partial(s, evaluator=self._evaluator) for s in evaluating)
         return Leadership(replica, self.router, self._environment, self.clock, services)
 
     # Its life

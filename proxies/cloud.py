@@ -6,6 +6,7 @@ The connection gives out the three proxies, triple spaces and mirrors, which all
 import atexit
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 from functools import cache
 from os import PathLike
 from pathlib import Path
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     from eventcloud.proxies.offline.folder import FolderPath
     from eventcloud.proxies.offline.mirror import AsyncMirror, Mirror  # noqa: F401
     from eventcloud.proxies.signing.keys import Key, Keys
+    from eventcloud.proxies.subscribing.dry_run import DryRun
 
 PutGetT = TypeVar("PutGetT")
 PublisherT = TypeVar("PublisherT")
@@ -133,6 +135,35 @@ class CloudBase(styles.ApiObject, Generic[PutGetT, PublisherT, SubscriberT, Spac
     async def subscriptions(self) -> list[dict[str, Any]]:
         """Every subscription, as `eventcloud subscriptions --json` prints them."""
         return await self._run(operations.subscriptions, self._session)
+
+    @operation
+    async def why(self, name: str) -> dict[str, Any]:
+        """Why a subscription does not fire: the `causes` in words, and the facts behind them."""
+        from eventcloud.proxies.subscribing.why import why
+
+        return await self._run(why, self._session, name)
+
+    @operation
+    async def match(
+        self, /, query: str, data: "str | bytes | PathLike[str]", **options: Any
+    ) -> "DryRun":
+        """A `DryRun` of a subscription, with the cloud's graphs, context and templates."""
+        from eventcloud.proxies.subscribing.dry_run import dry_run_in
+
+        return await self._run(dry_run_in, self._session, query, data, **options)
+
+    @operation
+    async def recompute(
+        self, name: str, start: datetime | str, end: datetime | str, *, force: bool = False
+    ) -> dict[str, Any]:
+        """Evaluates a `publish_as` window again over what is stored, and replaces its results.
+
+        Returns how many were `replaced`, `added`, `removed` and `unchanged`. Those whose events may
+        have expired are `kept`, unless `force` is set.
+        """
+        from eventcloud.proxies.subscribing.recompute import recompute
+
+        return await self._run(recompute, self._session, name, start, end, force)
 
     @operation
     async def sources(

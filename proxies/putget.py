@@ -22,7 +22,7 @@ from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH
 from eventcloud.wire.messages.reading import SparqlText
 
 if TYPE_CHECKING:
-    from rdflib.query import Result
+    from eventcloud.proxies.querying.result import QueryResult
 
 
 class Updated(NamedTuple):
@@ -172,17 +172,18 @@ class PutGetBase(styles.ApiObject):
     @operation
     async def query(
         self, query: str, *, base: str | None = None, strict_default_graph: bool = False
-    ) -> "Result":
+    ) -> "QueryResult":
         """Runs a SPARQL query, and returns its whole result as rdflib's `Result`.
 
+        That also has `to_pandas()` and `to_arrow()`.
         The default graph is the union of all graphs, unless `strict_default_graph` is set.
         """
-        from eventcloud.rdf.interop import to_result
+        from eventcloud.proxies.querying.result import QueryResult
 
         check_sparql("query", query, base)
         text = SparqlText(query, "query", base, strict_default_graph)
         results, rows = await self._run(self._store.query_whole, text)
-        return to_result(results.form, results.variables, rows)
+        return QueryResult(results.form, results.variables, rows)
 
     @operation
     async def update(self, update: str, *, base: str | None = None) -> Updated:

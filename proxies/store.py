@@ -72,13 +72,15 @@ def _stop_soon(
         session.loop.tasks.start_soon(stop)
 
 
+def _size_of(row: Row) -> int:
+    return sum(len(term or "") + 1 for term in row)
+
+
 async def _select(
     session: Session, query: SparqlText, check_size: Callable[[int], None]
 ) -> tuple[tuple[str, ...], list[Row]]:
     """Runs a SELECT in another cloud, for `with_services`."""
-    results, rows = await Store(session, federates=True).query_whole(
-        query, lambda row: sum(len(term or "") + 1 for term in row), check_size
-    )
+    results, rows = await Store(session, federates=True).query_whole(query, _size_of, check_size)
     return results.variables, rows
 
 
@@ -193,6 +195,18 @@ class Store:
                         if size_of and check_size:
                             check_size(size_bytes := size_bytes + sum(map(size_of, page)))
                 return results, rows
+
+    async def query_as_arrow(self, query: SparqlText) -> bytes:
+        """Its columns' types follow from all their values, so the result is held whole."""
+        from eventcloud.sparql.frames import arrow_stream, table_of
+
+        def check_size(size_bytes: int) -> None:
+            if size_bytes > (limit := self._session.limits.query_memory_bytes):
+                raise LimitError(f"the result is past query_memory_bytes ({limit}); ask for csv")
+
+        results, rows = await self.query_whole(query, _size_of, check_size)
+        table = await trio.to_thread.run_sync(table_of, results.form, results.variables, rows)
+        return await trio.to_thread.run_sync(arrow_stream, table)
 
     async def explain(self, query: SparqlText) -> list[str]:
         """The lines of the query's plan, with the zones asked and the rows moved."""

@@ -48,6 +48,8 @@ class SubscriptionBase(styles.Receiver):
         self._listener = proxy._listener
         self._inbox = inbox
         self._callback = callback
+        self.secret: str | None = None
+        """What signs its webhook's calls, if that was made up just now. It is not shown again."""
         inbox.handle, inbox.has_callback = self, callback is not None
 
     @property
@@ -173,6 +175,8 @@ class SubscriberBase(styles.ApiObject, Generic[SubscriptionT, LiveQueryT]):
         query: str | None = None,
         *,
         on_notification: Callback | None = None,
+        webhook: str | None = None,
+        secret: str | None = None,
         **options: Unpack[SubscriptionOptions],
     ) -> SubscriptionT:
         """Makes a subscription, and returns it once every later publication will be matched.
@@ -181,11 +185,18 @@ class SubscriberBase(styles.ApiObject, Generic[SubscriptionT, LiveQueryT]):
         name alone will do. `on_notification` is called with one notification at a time. With
         `trust`, `IntegrityError` stands in for each notification that cannot be verified.
 
+        With `webhook`, a gateway sends the notifications to that URL, and nothing is received here.
+        It signs them with `secret`, or with a new one, which is then the subscription's `secret`.
+
         The options are those of `eventcloud subscribe`, such as `window="10m"`:
         """
         if query is not None:
             check_sparql("query", query)
         _check_callback(on_notification)
+        if webhook is not None or secret is not None:
+            if query is None or webhook is None or on_notification:
+                raise InputError("a webhook needs its URL and the query, and takes no callback")
+            return await self._run(self._register_webhook, query, webhook, secret, options)
         subscription = await self._run(self._register, query, on_notification, options)
         self._start_calling_back(on_notification)
         return subscription
@@ -248,6 +259,17 @@ class SubscriberBase(styles.ApiObject, Generic[SubscriptionT, LiveQueryT]):
             inbox = await self._listener.subscribe(query, **options)
         subscription = self._subscription(self, inbox, callback)
         self._listener.listen(inbox)
+        return subscription
+
+    async def _register_webhook(
+        self, query: str, url: str, secret: str | None, options: SubscriptionOptions
+    ) -> SubscriptionT:
+        from eventcloud.proxies.subscribing.webhooks import subscribe_webhook
+
+        inbox, made_up = await subscribe_webhook(self._listener, query, url, secret, options)
+        inbox.ending = "its notifications go to its webhook"
+        subscription = self._subscription(self, inbox, None)
+        subscription.secret = made_up
         return subscription
 
     async def _register_all(

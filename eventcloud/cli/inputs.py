@@ -59,7 +59,7 @@ files_argument = click.argument(
 
 def reading_options(command: Callable[..., Any], may_declare: bool = False) -> Callable[..., Any]:
     """Adds --format, --base, --context and --encode-iris, and passes them on as `file_reader`."""
-    declaring = "The units, time zone and terms of these events, as a file. Or URL=FILE: a"
+    declaring = "Your units, time zone and terms, as a file. Or URL=FILE: a"
 
     @click.option(
         "--format",
@@ -88,7 +88,7 @@ def reading_options(command: Callable[..., Any], may_declare: bool = False) -> C
     ) -> Any:
         declared = [each for each in context if isinstance(each, str)]
         if len(declared) > 1:
-            raise click.UsageError("A publisher declares only one --context.")
+            raise click.UsageError("Only one --context can declare units.")
         copies = dict(each for each in context if not isinstance(each, str))
         file_reader = FileReader(format, base, copies, next(iter(declared), None), encode_iris)
         return command(file_reader=file_reader, **arguments)

@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eventcloud.errors import InputError, QueryError
+from eventcloud.lifting.cells import MISSING, numbers
 from eventcloud.limits import Limits
 from eventcloud.rdf import terms
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.grammar import STRING
+from eventcloud.rdf.prefixes import show_term
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.expressions.analysis import is_volatile
@@ -50,10 +52,12 @@ class Expression:
         except QueryError as error:
             raise InputError(f"{self.text}: {error}") from None
         if term is None or terms.is_blank(term):
-            if None in inputs:
+            texts = [_text_of(each) for each in inputs if each and each[-1] == '"']
+            if None in inputs or any(each.strip().lower() in MISSING for each in texts):
                 return ""
-            given = (f"'{excerpt(_text_of(each or ''))}'" for each in inputs)
-            raise InputError(f"{self.text} cannot be computed from {' and '.join(given) or 'it'}")
+            given = " and ".join(excerpt(show_term(each)) for each in inputs) or "it"
+            advice = '; read text as a number with "{name}"^^xsd:decimal' * any(map(numbers, texts))
+            raise InputError(f"{self.text} cannot be computed from {given}{advice}")
         cell = Computed(_text_of(term))
         cell.term = term
         return cell

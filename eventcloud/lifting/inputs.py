@@ -1,5 +1,6 @@
 """Opens a file or a stream for lifting, as a table or as JSON, whichever it is."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -17,6 +18,9 @@ from eventcloud.limits import Limits
 from eventcloud.rdf import decoding
 from eventcloud.rdf.faults import Fault, faults_in
 from eventcloud.rdf.reading import RereadableFile
+from eventcloud.rdf.terms import Quad, Term
+
+log = logging.getLogger(__package__)
 
 Lifted: TypeAlias = LiftedTable | LiftedJson
 Kind: TypeAlias = Literal["json", "table", "bare"]
@@ -73,4 +77,13 @@ def open_lifted(
     envelope = Envelope(lifting.options.topic, None if stream else now_ms())
     if kind == "table":
         return LiftedTable(name, lifting, limits, envelope, chunks, has_paused)
-    return LiftedJson(name, lifting, limits, envelope, chunks, has_paused, kind == "bare")
+    return LiftedJson(name, lifting, limits, envelope, chunks, bool(stream), kind == "bare")
+
+
+def quads_of(
+    lifted: Lifted, scope: str, graph: Term | None, warn: Callable[[str], None] = log.warning
+) -> Iterator[Quad]:
+    """Those of all its events. After them, it warns of records that gave none."""
+    yield from chain.from_iterable(lifted.events(scope, graph))
+    for warning in lifted.warnings():
+        warn(warning)

@@ -1,7 +1,7 @@
 """Lifts a file or a stream of JSON: one value, an array of them, or one after another."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain, count
+from itertools import count
 from typing import Any
 
 from eventcloud.errors import InputError, LimitError, ParseError
@@ -9,7 +9,7 @@ from eventcloud.lifting import json_values
 from eventcloud.lifting.envelope import Envelope, file_constants
 from eventcloud.lifting.filling import Lifting
 from eventcloud.lifting.records import Record, RecordLifter
-from eventcloud.limits import MIB, Limits
+from eventcloud.limits import Limits
 from eventcloud.rdf import decoding
 from eventcloud.rdf.faults import Fault, faults_in
 from eventcloud.rdf.readers.json_stream import JsonStream
@@ -21,8 +21,7 @@ from eventcloud.wording import counted
 class LiftedJson:
     """JSON read as events. With `is_bare`, each line is a payload instead, such as ON or 21.5.
 
-    `chunks` is called for each pass. A stream passes `has_paused`, and unless it ends before its
-    first pause, it can be read only once.
+    `chunks` is called for each pass. A stream can be read only once.
     """
 
     def __init__(
@@ -32,22 +31,14 @@ class LiftedJson:
         limits: Limits,
         envelope: Envelope,
         chunks: Callable[[], Iterator[bytes]],
-        has_paused: Callable[[], bool] | None = None,
+        is_stream: bool = False,
         is_bare: bool = False,
     ) -> None:
-        self.name, self.is_stream = name, False
+        self.name, self.is_stream = name, is_stream
         self._limits, self._envelope, self._chunks = limits, envelope, chunks
         self._encoding, self._is_bare = lifting.options.encoding, is_bare
         self._lifter = RecordLifter(lifting, limits, file_constants(name, lifting.per_file, limits))
         self._records = self._empty_records = 0
-        if has_paused:
-            beginning, rest = bytearray(), chunks()
-            for chunk in rest:
-                beginning += chunk
-                if len(beginning) >= MIB or has_paused():
-                    self.is_stream = True
-                    break
-            self._chunks = lambda: chain([bytes(beginning)], rest)
 
     def events(self, blank_scope: str, graph: Term | None) -> Iterator[list[Quad]]:
         """Each record's events. Triples outside named graphs go to `graph`, or to a new one."""

@@ -1,6 +1,6 @@
 """Lifts one message: a broker's, or the body of a request."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 
@@ -8,7 +8,7 @@ from eventcloud.errors import InputError, LimitError
 from eventcloud.lifting import json_values
 from eventcloud.lifting.envelope import Envelope
 from eventcloud.lifting.filling import Lifting
-from eventcloud.lifting.inputs import kind_of
+from eventcloud.lifting.inputs import kind_of, log, quads_of
 from eventcloud.lifting.json_files import LiftedJson
 from eventcloud.lifting.records import RecordLifter
 from eventcloud.lifting.tables import LiftedTable
@@ -30,7 +30,13 @@ class MessageLifter:
         self._is_by_position = all(each.isdigit() for each in self._lifter.fields)
 
     def whole(
-        self, payload: bytes, envelope: Envelope, scope: str, graph: Term | None, format: str | None
+        self,
+        payload: bytes,
+        envelope: Envelope,
+        scope: str,
+        graph: Term | None,
+        format: str | None,
+        warn: Callable[[str], None] = log.warning,
     ) -> Iterator[Quad]:
         """All its quads, or an error at its first fault. It may be as a file is."""
         with faults_in(self._name):
@@ -42,9 +48,8 @@ class MessageLifter:
         arguments = self._name, self._lifting, self._limits, envelope
         chunks = partial(decoding.chunks_of, payload)
         if kind == "table":
-            return chain.from_iterable(LiftedTable(*arguments, chunks).events(scope, graph))
-        lifted = LiftedJson(*arguments, chunks, is_bare=kind == "bare")
-        return chain.from_iterable(lifted.events(scope, graph))
+            return quads_of(LiftedTable(*arguments, chunks), scope, graph, warn)
+        return quads_of(LiftedJson(*arguments, chunks, is_bare=kind == "bare"), scope, graph, warn)
 
     def records(
         self, payload: bytes, envelope: Envelope, scope: str, format: str | None = None
@@ -67,7 +72,8 @@ class MessageLifter:
         room_bytes = self._limits.publication_bytes
         for number, record in enumerate(self._lifter.records(message), 1):
             try:
-                events = self._lifter.events(record, envelope, scope, number, None)
+                if not (events := self._lifter.events(record, envelope, scope, number, None)):
+                    raise InputError(self._lifter.why_no_event(record))
             except InputError as error:
                 lifted.append(error)
                 room_bytes -= len(payload) + len(str(error))  # which its dead letter will hold

@@ -16,6 +16,7 @@ FORMATS = dict.fromkeys(
 FORMATS |= dict.fromkeys(["csv", "tsv", "text/csv", "text/tab-separated-values"], "table")
 """By name, extension or media type."""
 
+_WHOLE = re.compile(r"(-?[0-9]+)(?:\.0{1,2})?")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -56,7 +57,11 @@ class LiftOptions(Struct, forbid_unknown_fields=True):
 
     @property
     def missing_words(self) -> frozenset[str]:
-        return frozenset(word.strip().lower() for word in self.missing)
+        """In lower case. -999 stands for -999.0 too, but not -999.000, which may be thousands."""
+        words = {word.strip().lower() for word in self.missing}
+        wholes = {found[1] for word in words if (found := _WHOLE.fullmatch(word))}
+        endings = [mark + "0" * zeros for mark in ".," for zeros in (1, 2, 4, 5, 6)]
+        return frozenset(words | wholes | {each + end for each in wholes for end in endings})
 
     @property
     def is_for_tables(self) -> bool:

@@ -94,6 +94,16 @@ class RecordLifter:
         except RecursionError:
             raise InputError("the JSON is nested too deep") from None
 
+    def why_no_event(self, record: Record) -> str:
+        """For a record of which `events` gave none."""
+        empty = (
+            n for n, steps, _ in self._paths if self._field(n, steps, record) in (ABSENT, None, "")
+        )
+        names = ", ".join(f"{{{name}}}" for name in empty if name in self.fields)
+        return (
+            f"every triple of the template needs a value that it lacks{': ' * bool(names)}{names}"
+        )
+
     def _field(self, name: str, steps: paths.Steps, record: Record) -> Any:
         """An element's own field, or else one of the message around it."""
         if record.value is record.message or name.startswith(f"{ROOT}."):

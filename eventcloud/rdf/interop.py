@@ -74,11 +74,7 @@ def to_result(form: str, variables: Sequence[str], rows: Iterable[Sequence[Term 
     if form == "ask":
         result.askAnswer = next(iter(rows), None) is not None
     elif form == "select":
-        names = result.vars = [Variable(name) for name in variables]
-        result.bindings = [
-            {name: to_rdflib(term) for name, term in zip(names, row, strict=True) if term}
-            for row in rows
-        ]
+        result.vars, result.bindings = list(map(Variable, variables)), solutions_in(variables, rows)
     else:
         graph = result.graph = Graph()
         for prefix, namespace in COMMON_PREFIXES.items():
@@ -87,6 +83,14 @@ def to_result(form: str, variables: Sequence[str], rows: Iterable[Sequence[Term 
             subject, predicate, object_ = (to_rdflib(term) for term in row if term)
             graph.add((subject, predicate, object_))
     return result
+
+
+def solutions_in(variables: Sequence[str], rows: Iterable[Sequence[Term | None]]) -> list[Any]:
+    names = list(map(Variable, variables))
+    return [
+        {name: to_rdflib(term) for name, term in zip(names, row, strict=True) if term}
+        for row in rows
+    ]
 
 
 def _literal(lexical: str, datatype: str, language: str) -> Literal:

@@ -11,8 +11,11 @@ COMMON_PREFIXES = {
     "bot": "https://w3id.org/bot#",
     "brick": "https://brickschema.org/schema/Brick#",
     "dcterms": "http://purl.org/dc/terms/",
+    "ec": "urn:eventcloud:",
     "foaf": "http://xmlns.com/foaf/0.1/",
     "geo": "http://www.opengis.net/ont/geosparql#",
+    "geof": "http://www.opengis.net/def/function/geosparql/",
+    "math": "http://www.w3.org/2005/xpath-functions/math#",
     "ngsi-ld": "https://uri.etsi.org/ngsi-ld/",
     "om": "http://www.ontology-of-units-of-measure.org/resource/om-2/",
     "owl": "http://www.w3.org/2002/07/owl#",
@@ -27,6 +30,7 @@ COMMON_PREFIXES = {
     "ssn": "http://www.w3.org/ns/ssn/",
     "time": "http://www.w3.org/2006/time#",
     "unit": "http://qudt.org/vocab/unit/",
+    "uom": "http://www.opengis.net/def/uom/OGC/1.0/",
     "xsd": XSD,
 }
 

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from eventcloud.errors import InputError, LimitError, UnsupportedError
 from eventcloud.limits import DEFAULT_LIMITS
-from eventcloud.rdf.prefixes import COMMON_PREFIXES
+from eventcloud.rdf.prefixes import COMMON_PREFIXES, other_spelling
 from eventcloud.rdf.reading import Document
 from eventcloud.rdf.terms import RDF_TYPE, Term, Triple, is_blank, is_iri, is_literal
 from eventcloud.shacl import paths
@@ -57,6 +57,12 @@ def objection(
 
 class Shapes:
     def __init__(self, triples: Iterable[Triple]) -> None:
+        triples = list(triples)
+        named = {term for triple in triples for term in triple if other_spelling(term)}
+        self._respelt = {
+            other: t for t in named if (other := other_spelling(t)) and other not in named
+        }
+        """As in queries, a schema.org term stands for both its spellings unless both are named."""
         graph = self._graph = Graph(triples)
         _refuse_unsupported(graph)
         self._compiled: dict[Term, Shape] = {}
@@ -77,6 +83,8 @@ class Shapes:
 
     def validate(self, event: Iterable[Triple], most_results: int = _MOST_RESULTS) -> list[Result]:
         """What is wrong with the event. Those results come first that are cause to reject it."""
+        if own := self._respelt:
+            event = {(own.get(s, s), own.get(p, p), own.get(o, o)): None for s, p, o in event}
         run = Validation(graph := Graph(event, self._graph), most_results)
         focused: dict[tuple[Shape, Term], None] = {}
         for shape, kind, target in self.targets:
@@ -109,6 +117,11 @@ class Shapes:
             site.values("severity"),
             list(filter(is_literal, site.values("message"))),
         )
+        for each in severity:
+            if each.startswith(f"<{SH}") and each not in map(sh, ("Violation", "Warning", "Info")):
+                raise InputError(
+                    f"sh:severity is sh:Violation, sh:Warning or sh:Info, not {shown(each)}"
+                )
         follow = paths.follower(path) if path else None
         shape = Shape(site.node, path, follow, severity[0] if severity else VIOLATION, messages)
         for name, value in site.stated(FLAGS):

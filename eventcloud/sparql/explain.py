@@ -1,29 +1,23 @@
-"""Says in words how a query ran, what a subscription listens for, and why an event missed it."""
+"""Says in words how a query ran, and what a subscription listens for."""
 
 from collections.abc import Iterable, Iterator
 
-from msgspec.structs import replace
-
-from eventcloud.rdf.terms import Quad, Term, Triple, is_iri
+from eventcloud.rdf.terms import is_iri
 from eventcloud.sparql.continuous.fragments import graphs_read
-from eventcloud.sparql.continuous.matching import IndexedEvent, match_event
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
 from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
-from eventcloud.sparql.continuous.vocabulary.plan import InferencePlan, inference_plan
+from eventcloud.sparql.continuous.vocabulary.plan import InferencePlan
 from eventcloud.sparql.continuous.vocabulary.timed import InferenceJoinPlan
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan, TimedPlan
 from eventcloud.sparql.engine import algebra
 from eventcloud.sparql.engine.bgp import Pin
-from eventcloud.sparql.engine.blocks import block_of
 from eventcloud.sparql.engine.compiler import SourceCount
 from eventcloud.sparql.engine.paths import PathJoin
 from eventcloud.sparql.engine.pattern_join import PatternJoin
 from eventcloud.sparql.engine.scope import PlanTrace
 from eventcloud.sparql.engine.source import QuadSource
 from eventcloud.sparql.engine.streams import StepRequest, Task, drive
-from eventcloud.sparql.expressions.analysis import variables_of
 from eventcloud.sparql.inputs import QueryInputs
-from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.query import result_stream
 from eventcloud.sparql.steps import Evaluation
 from eventcloud.sparql.syntax.render import render_expression, render_pattern, render_term
@@ -80,70 +74,14 @@ def explain_subscription(plan: SubscriptionPlan | TimedPlan) -> list[str]:
     return lines
 
 
-def why_no_match(
-    plan: SubscriptionPlan, graph: Term, triples: Iterable[Triple], vocabulary: Iterable[Quad] = ()
-) -> str:
-    """Names the first part of the query that leaves the event no solution.
-
-    Background graphs count as empty.
-    """
-    event, source = IndexedEvent(graph, triples), MemorySource(vocabulary)
-
-    def has_solution(selection: algebra.Selection) -> bool:
-        trial = replace(plan, selection=selection, fast_path=None)
-        if isinstance(plan, InferencePlan):
-            trial = inference_plan(trial)
-        return bool(source.run(match_event(trial, event, QueryInputs()))[0])
-
-    def passes(elements: list[algebra.Element]) -> bool:
-        return has_solution(algebra.Selection(block_of(elements), (), limit=1))
-
-    if plan.watched and graph not in plan.watched:
-        return f"the subscription watches only {_terms(plan.watched)}"
-    if has_solution(plan.selection):
-        return "the event matches"
-    parts = list(_parts(plan.selection.where))
-    if passes(parts):
-        return "the patterns match, but HAVING, OFFSET or LIMIT leaves no row"
-    failing = next(part for at, part in enumerate(parts) if not passes(parts[: at + 1]))
-    if not isinstance(failing, algebra.Bgp):
-        return f"no solution gets past {_describe(failing)}"
-    [pattern] = failing.patterns
-    text = render_pattern(pattern)
-    if is_iri(pattern[3]) and pattern[3] != graph:
-        return f"{text} needs background knowledge, which the event does not hold"
-    if pattern[3] and not graph:
-        return f"{text} cannot match, since the event is in the default graph"
-    if passes([failing]):
-        return f"{text} matches, but not together with the patterns before it"
-    return f"no triple matches {text}"
-
-
-def _parts(block: algebra.Block) -> Iterator[algebra.Element]:
-    """The block's elements, with each pattern and each filter on its own."""
-    for element in block.elements:
-        if isinstance(element, algebra.Bgp):
-            waiting, unbound = list(element.filters), algebra.pattern_variables(*element.patterns)
-            for pattern in element.patterns:
-                yield algebra.Bgp((pattern,))
-                for variable in algebra.pattern_variables(pattern):
-                    unbound.pop(variable, None)
-                ready = [f for f in waiting if unbound.keys().isdisjoint(variables_of(f))]
-                waiting = [f for f in waiting if f not in ready]
-                yield from map(algebra.Filter, ready)
-        elif isinstance(element, algebra.Block) and not element.private:
-            yield from _parts(element)
-        else:
-            yield element
-
-
 def _lines(traces: list[PlanTrace], indent: str) -> Iterator[str]:
     for subject, children in traces:
-        yield indent + _describe(subject)
+        yield indent + describe(subject)
         yield from _lines(children, indent + "  ")
 
 
-def _describe(subject: object) -> str:
+def describe(subject: object) -> str:
+    """One part of a plan, in a line."""
     match subject:
         case PatternJoin():
             return f"{render_pattern(subject.pattern)}  [{'; '.join(_lookup_facts(subject))}]"

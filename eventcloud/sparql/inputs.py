@@ -25,6 +25,8 @@ class QueryInputs:
     """The source of RAND(), of UUIDs and of the labels of new blank nodes."""
     strict_default_graph: bool = False
     """Whether a query's default graph is the stored one alone, not the union of all graphs."""
+    builtin: Callable[[str, Term], Term | None] = lambda variable, graph: None
+    """The value of a subscription's built-in variable, such as ?_source, for a graph's event."""
 
     def fresh_blank(self) -> Term:
         return blank(f"b{self.random.getrandbits(128):032x}")

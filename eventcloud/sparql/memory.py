@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from eventcloud.errors import QueryError
 from eventcloud.rdf.pacing import Pausable, at_once, pausing, runs_of
-from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.sparql import steps
 from eventcloud.sparql.engine.rows import Picker, picker
 
@@ -53,6 +53,11 @@ class QuadSet:
             at_once(self.indexing(patterns[0]))
         key_of, index = self._indexes[shape]
         return [quad for pattern in patterns for quad in index.get(key_of(pattern), ())]
+
+    def has_graph(self, graph: Term) -> bool:
+        at_once(self.indexing(pattern := (None, None, None, graph)))
+        key_of, index = self._indexes[3,]
+        return key_of(pattern) in index
 
     def indexing(self, pattern: Pattern) -> Pausable[None]:
         """Builds the index for patterns like this one, with pauses.

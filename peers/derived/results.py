@@ -5,17 +5,16 @@ solutions, in a graph of its own. The result depends on nothing but the notifica
 so a new leader makes the same events again.
 """
 
-from urllib.parse import quote
-
 import trio
 
 from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import MIB, Limits
 from eventcloud.peers.derived.lineage import continued, path_from
 from eventcloud.rdf.batch import Change
-from eventcloud.rdf.terms import Term, Triple, iri
+from eventcloud.rdf.terms import Triple
 from eventcloud.sparql.continuous.construct import ConstructTemplate, scope_of
 from eventcloud.wire.codec import decode
+from eventcloud.wire.messages.derived import derived_graph
 from eventcloud.wire.messages.origins import Lineage
 from eventcloud.wire.messages.subscribing import (
     NotificationBatch,
@@ -71,7 +70,10 @@ class ResultBatch:
         if cycle := path_from(mailbox, notification.lineage):
             names = " -> ".join(repr(subscription_name(each)) for each in (*cycle, mailbox))
             raise InputError(f"its own results came back to it, in the cycle {names}")
-        graph, size_bytes = self._graph(scope_of(mailbox, offset), notification), 0
+        graph, size_bytes = (
+            derived_graph(self._subscription, scope_of(mailbox, offset), notification),
+            0,
+        )
         triples: dict[Triple, None] = {}
         for turn, triple in enumerate(
             self._template.triples(notification.rows, mailbox, offset), 1
@@ -88,9 +90,3 @@ class ResultBatch:
         self._size_bytes += size_bytes + sum(
             len(each + then) for each, then in notification.lineage
         )
-
-    def _graph(self, scope: str, cause: StoredNotification) -> Term:
-        """A name that is unique to the result, within the graphs that the token may write."""
-        prefix = next(iter(self._subscription.graph_prefixes), "urn:eventcloud:")
-        parts = subscription_name(self._subscription.id), scope, cause.source, str(cause.sequence)
-        return iri(f"{prefix}derived/{'/'.join(quote(part, safe='') for part in parts)}")

@@ -12,8 +12,11 @@ import trio
 
 from eventcloud.errors import AccessError, InputError
 from eventcloud.peers.access import ownership
+from eventcloud.peers.access.graphs import check_writable, prefixes_of
 from eventcloud.peers.access.rights import has_right
+from eventcloud.peers.derived.latest import LatestGraph
 from eventcloud.peers.derived.results import ResultBatch
+from eventcloud.peers.derived.tables import newest
 from eventcloud.peers.derived.tables.derivations import RecordDerived
 from eventcloud.peers.dispatch import follows
 from eventcloud.peers.matching.plans import plan_ahead, template_for
@@ -23,9 +26,10 @@ from eventcloud.peers.streams.commands import SourceStates
 from eventcloud.peers.subscriptions.effects import Discarded, NotificationsAdded, Subscribed
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
-from eventcloud.rdf.batch import pack
+from eventcloud.rdf.batch import Change, pack
 from eventcloud.sparql.continuous.construct import ConstructTemplate
-from eventcloud.wire.messages.append import Append, Derived, send_append
+from eventcloud.wire.messages.append import Append, Appended, Derived, send_append
+from eventcloud.wire.messages.origins import Lineage
 from eventcloud.wire.messages.subscribing import (
     MailboxState,
     NotificationBatch,
@@ -34,6 +38,8 @@ from eventcloud.wire.messages.subscribing import (
 )
 
 _LOOK_AGAIN_S = 0.3
+_REST_PER_TRIPLE_S = 0.0002
+_LONGEST_REST_S = 1.0
 
 
 async def subscribe_to_derive(router: Router, request: Subscribe) -> MailboxState:
@@ -41,6 +47,7 @@ async def subscribe_to_derive(router: Router, request: Subscribe) -> MailboxStat
     source = request.options.publish_as
     if not has_right(request.grant, "write"):
         raise AccessError("`publish-as` needs the write right too")
+    check_writable(prefixes_of(request.grant), filter(None, [request.options.latest]))
     for state in await router.ask_at(source, SourceStates([source])):
         ownership.check_source(state, request.grant)
     return await router.ask_at(request.name, request)
@@ -57,6 +64,8 @@ class DerivedEventService(LeaderService):
         """Every `publish_as` mailbox, with its template once that has been needed."""
         self._due: dict[str, bool] = {}
         """The mailboxes that have a task, each with whether that has to look again."""
+        self._latest: dict[str, LatestGraph] = {}
+        """Each is as its stream has it."""
 
     async def prepare(self) -> None:
         for state in await self.leadership.read_local(mailboxes.all_states):
@@ -66,6 +75,7 @@ class DerivedEventService(LeaderService):
     def _forget(self, ids: list[str]) -> None:
         for mailbox in ids:
             self._templates.pop(mailbox, None)
+            self._latest.pop(mailbox, None)
 
     @follows(Subscribed)
     def _watch(self, state: MailboxState) -> None:
@@ -106,20 +116,48 @@ class DerivedEventService(LeaderService):
 
     async def _publish(self, state: MailboxState, stored: NotificationBatch) -> int:
         """Returns the offset up to which the results are now published."""
-        subscription, grant = state.subscription, state.grant
+        subscription, limits = state.subscription, self.leadership.settings.limits
         template = await self._template(subscription)
-        results = ResultBatch(subscription, template, self.leadership.settings.limits)
+        if subscription.options.latest:
+            return await self._publish_latest(state, template)
+        results = ResultBatch(subscription, template, limits)
         await results.gather(stored)
         if not results.changes:
             return results.through
-        source, packed = subscription.options.publish_as, pack(results.changes, by_place=True)
-        causes_time = self.leadership.replica.state.commit_time
-        kind = Derived(
-            subscription.id, stored.after, results.through, results.lineages, causes_time
+        span = stored.after, results.through
+        return (await self._append(state, span, results.changes, results.lineages)).offset
+
+    async def _publish_latest(self, state: MailboxState, template: ConstructTemplate) -> int:
+        """All that has come since the last change goes into one, so a burst costs little."""
+        mailbox = state.subscription.id
+        graph = self._latest.pop(mailbox, None)
+        if not graph or graph.offset != state.published or graph.is_old:
+            graph = LatestGraph(state.subscription, template)
+        last, results = await self.leadership.read_local(newest.since, mailbox, graph.offset)
+        change, lineage = await graph.change_for(results, self.leadership.settings.limits)
+        if change.size:
+            appended = await self._append(state, (state.published, last), [change], [lineage])
+            if not appended.is_new:
+                return appended.offset
+        graph.offset, self._latest[mailbox] = last, graph
+        await trio.sleep(min(change.size * _REST_PER_TRIPLE_S, _LONGEST_REST_S))
+        return last
+
+    async def _append(
+        self,
+        state: MailboxState,
+        span: tuple[int, int],
+        changes: list[Change],
+        lineages: list[Lineage],
+    ) -> Appended:
+        source, causes_time = (
+            state.subscription.options.publish_as,
+            self.leadership.replica.state.commit_time,
         )
+        kind = Derived(state.subscription.id, *span, lineages, causes_time)
         ask = partial(self.router.ask_at, source, on_delay=keep_trying)
-        append = Append(source, kind, packed, grant=grant)
-        return (await send_append(ask, append, self.leadership.environment.random)).offset
+        append = Append(source, kind, pack(changes, by_place=True), grant=state.grant)
+        return await send_append(ask, append, self.leadership.environment.random)
 
     async def _template(self, subscription: StoredSubscription) -> ConstructTemplate:
         if not (template := self._templates.get(subscription.id)):

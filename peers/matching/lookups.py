@@ -91,6 +91,12 @@ class Lookups:
             answers.update(zip(group, await self._answer_alike(asked, known), strict=True))
         return [answers[index] for index in range(len(lookups))]
 
+    async def version_of(self, graph: Term, background: tuple[Term, ...]) -> int:
+        """The version at which it reads a stored graph."""
+        known = await self._background(Scan([(None, None, None, graph)]), background)
+        assert known is not None
+        return known.entry.version
+
     async def _background(self, scan: Scan, background: tuple[Term, ...]) -> _Background | None:
         if not scan.patterns or scan.view != "now":
             return None

@@ -16,6 +16,7 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import Error, QueryError
+from eventcloud.options import LATEST_SOURCE
 from eventcloud.peers.access.graphs import reaches
 from eventcloud.peers.commits.keys import CommitKey
 from eventcloud.peers.matching.candidates import CandidateFinder
@@ -114,8 +115,11 @@ class _Round:
             if match is None:
                 await trio.lowlevel.checkpoint()
                 continue
-            prefixes = match.planned.graph_prefixes
-            if not prefixes or reaches(prefixes, self._published[match.indexes[0]].change.graph):
+            prefixes, published = match.planned.graph_prefixes, self._published[match.indexes[0]]
+            is_hidden = published.lineage and published.batch.source.startswith(LATEST_SOURCE)
+            if is_hidden and not match.planned.sees_latest_graphs:
+                continue
+            if not prefixes or reaches(prefixes, published.change.graph):
                 await self._advance(match, None)
             if len(self._waiting) >= _IN_LOCKSTEP:
                 await self._finish_waiting()

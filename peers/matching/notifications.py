@@ -25,6 +25,7 @@ from eventcloud.peers.subscriptions.commands import OutgoingNotification, Run
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.writing import nquads
+from eventcloud.sparql.continuous.builtins import with_values
 from eventcloud.sparql.continuous.contexts.mapping import ContextMapping
 from eventcloud.sparql.continuous.contexts.subscriber_view import seen_change, seen_through
 from eventcloud.sparql.continuous.live import LivePlan
@@ -40,7 +41,8 @@ from eventcloud.sparql.continuous.vocabulary.projections import (
     inferred_projections,
     inferred_time_of,
 )
-from eventcloud.sparql.continuous.windows.plan import TimedPlan
+from eventcloud.sparql.continuous.windows.latest import event_time, newest_results
+from eventcloud.sparql.continuous.windows.plan import KeyedPlan, TimedPlan
 from eventcloud.sparql.errors import DataError
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.steps import Evaluation, Row, Scan
@@ -87,6 +89,8 @@ class NotificationBuilder:
     ) -> Matching:
         if isinstance(planned.plan, LivePlan):
             return self._wake_up(index)
+        if isinstance(planned.plan, KeyedPlan) and planned.plan.timing.kind == "latest":
+            return self._latest(planned, planned.plan, index, change)
         if isinstance(planned.plan, TimedPlan):
             return self._projections(planned, planned.plan, index, change)
         if planned.mode == "forward":
@@ -100,7 +104,18 @@ class NotificationBuilder:
         if self._published[indexes[0]].change.replaces:
             raise DataError("the publication replaced a graph that is past publication_bytes")
         planned.earn(len(indexes), sum(self._published[index].change.size for index in indexes))
-        return planned.plan, self._inputs_at(self._published[indexes[0]].batch.time_ms)
+        return planned.plan, self._inputs(planned, indexes[0])
+
+    def _inputs(
+        self, planned: PlannedSubscription, index: int, time_ms: int | None = None
+    ) -> QueryInputs:
+        """`time_ms` is the event's own time, if it is taken to have one."""
+        batch = self._published[index].batch
+        inputs = self._inputs_at(batch.time_ms)
+        if not planned.reads_its_event:
+            return inputs
+        event = batch.source, batch.time_ms if time_ms is None else time_ms
+        return with_values(inputs, lambda _: event)
 
     def _solutions(
         self, planned: PlannedSubscription, index: int, change: Change, new: IndexedEvent | None
@@ -139,23 +154,48 @@ class NotificationBuilder:
     def _projections(
         self, planned: PlannedSubscription, plan: TimedPlan, index: int, change: Change
     ) -> Matching:
-        published = self._published[index]
-        time_ms = published.batch.time_ms
+        published, time_property = self._published[index], plan.timing.time_property
+        time_ms: int | None = published.batch.time_ms
         planned.earn(1, change.size)
-        projections = yield from inferred_projections(plan, change, self._inputs_at(time_ms))
-        encoded = [encode(self.notification(index, projection)) for projection in projections]
-        times_ms: tuple[int, int | None] = time_ms, time_ms
-        if plan.timing.time_property:
-            times_ms = (
-                time_ms,
-                (yield from inferred_time_of(plan, change, plan.timing.time_property)),
-            )
-            if not encoded and times_ms[1] is not None:
-                encoded = [b""]  # of no use to the query, but it moves its source's time on
+        if time_property:
+            time_ms = yield from inferred_time_of(plan, change, time_property)
+        projections = yield from inferred_projections(
+            plan, change, self._inputs(planned, index, time_ms)
+        )
+        times_ms, has_keys = (published.batch.time_ms, time_ms), plan.timing.kind == "silence"
         held = [
-            OutgoingNotification(published.sequence, each, times_ms=times_ms) for each in encoded
+            OutgoingNotification(
+                published.sequence,
+                encode(self.notification(index, each)),
+                times_ms=times_ms,
+                key=str(each[0][-1]) if has_keys else "",
+            )
+            for each in projections
         ]
+        if not held and time_property and time_ms is not None:  # it moves its source's time on
+            held = [OutgoingNotification(published.sequence, b"", times_ms=times_ms)]
         return {index: held} if held else {}
+
+    def _latest(
+        self, planned: PlannedSubscription, plan: KeyedPlan, index: int, change: Change
+    ) -> Matching:
+        published, template = self._published[index], planned.template
+        published_ms, results = published.batch.time_ms, []
+        assert template is not None
+        if planned.id in dict(published.lineage):
+            return {}
+        planned.earn(1, change.size)
+        time_ms = yield from event_time(plan, change, published_ms)
+        inputs = self._inputs(planned, index, time_ms)
+        for key, (own_ms, rows) in (
+            yield from newest_results(plan, change, time_ms, inputs)
+        ).items():
+            if rows := template.productive(rows):
+                encoded, times_ms = encode(self.notification(index, rows)), (published_ms, own_ms)
+                results.append(
+                    OutgoingNotification(published.sequence, encoded, False, times_ms, key)
+                )
+        return {index: results} if results else {}
 
     def _wake_up(self, index: int) -> Matching:
         """A live query then asks what has changed, which one snapshot can say of whole commits."""

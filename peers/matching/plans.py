@@ -15,7 +15,8 @@ from eventcloud.errors import InputError, QueryError
 from eventcloud.limits import ACCEPTED_BEFORE, LONG_QUERY, Limits
 from eventcloud.options import StoredOptions
 from eventcloud.peers.matching.commands import Fragments
-from eventcloud.rdf.terms import ANY_QUAD, Term, is_iri
+from eventcloud.rdf.terms import ANY_QUAD, Term
+from eventcloud.sparql.continuous.builtins import may_read_its_event
 from eventcloud.sparql.continuous.construct import ConstructTemplate, may_construct, template_of
 from eventcloud.sparql.continuous.contexts.mapping import ContextMapping
 from eventcloud.sparql.continuous.contexts.subscriber_view import (
@@ -23,13 +24,10 @@ from eventcloud.sparql.continuous.contexts.subscriber_view import (
     stored_fragments,
     stored_guard,
 )
-from eventcloud.sparql.continuous.fragments import graphs_read
 from eventcloud.sparql.continuous.live import LivePlan, plan_live
-from eventcloud.sparql.continuous.planning import plan_standing
+from eventcloud.sparql.continuous.planning import background_of, plan_standing
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
-from eventcloud.sparql.continuous.windows.plan import TimedPlan
-from eventcloud.sparql.engine.algebra import Selection
-from eventcloud.sparql.syntax.tree import walk
+from eventcloud.sparql.continuous.windows.plan import KeyedPlan, TimedPlan
 from eventcloud.wire.messages.forwarding import EVERY_EVENT
 from eventcloud.wire.messages.subscribing import StoredSubscription
 
@@ -59,12 +57,6 @@ def _plan(query: str, is_live: bool, options: StoredOptions, limits: Limits) -> 
 
 
 _long_plan = lru_cache(maxsize=8)(_plan)
-
-
-def background_of(plan: object) -> tuple[Term, ...]:
-    """The stored graphs that a plan names, all of which it must see in one snapshot."""
-    selections = (part for part in walk(plan) if isinstance(part, Selection))
-    return tuple(sorted({g for each in selections for g in graphs_read(each) if is_iri(g)}))
 
 
 def is_volatile(query: str) -> bool:
@@ -115,10 +107,12 @@ class PlannedSubscription:
     """What a stream's leader keeps of a subscription between events. None of it is logged."""
 
     def __init__(self, subscription: StoredSubscription) -> None:
-        self.id = subscription.id
+        self.id, timing = subscription.id, subscription.options.timing
         self.mode = subscription.mode
         self.wants_evidence = subscription.options.wants_evidence
         self.query = subscription.query
+        self.reads_its_event = may_read_its_event(self.query + (timing.key if timing else ""))
+        """Whether it may use ?_source or ?_time."""
         self.takes_all = subscription.query == EVERY_EVENT
         """For a bridge, whether it needs no matching."""
         self.matching_at: dict[Term, int] = {}
@@ -154,6 +148,17 @@ class PlannedSubscription:
         if isinstance(plan, SubscriptionPlan):
             return not plan.monotonic or self.mode == "event"
         return not isinstance(plan, LivePlan)
+
+    @property
+    def sees_latest_graphs(self) -> bool:
+        """They repeat other events, so a subscription sees one only if it names that."""
+        plan = self.plan.activity if isinstance(self.plan, KeyedPlan) else self.plan
+        return (
+            self.mode == "forward"
+            or plan is None
+            or isinstance(plan, LivePlan)
+            or bool(plan.watched)
+        )
 
     @cached_property
     def background(self) -> tuple[Term, ...]:

@@ -117,6 +117,13 @@ _SCHEMA_CHANGES = """
     ) WITHOUT ROWID;
 
     CREATE TABLE setups (name TEXT, digest TEXT UNIQUE, packed BLOB);
+    CREATE TABLE newest (
+        mailbox TEXT, key TEXT, time_ms INT, number INT, encoded BLOB, UNIQUE (mailbox, key)
+    );
+    CREATE INDEX newest_by_number ON newest (mailbox, number);
+    CREATE TABLE expected (
+        mailbox TEXT, key TEXT, time_ms INT, is_settled INT, PRIMARY KEY (mailbox, key)
+    ) WITHOUT ROWID;
 
     ALTER TABLE spaces RENAME COLUMN home TO name;
     UPDATE spaces SET kind = 'outcome' WHERE kind = 'fate';

@@ -21,6 +21,7 @@ from msgspec.structs import replace
 from eventcloud.errors import Error, InputError, RejectedError, StorageError, UnavailableError
 from eventcloud.gathering import Gathering
 from eventcloud.limits import MIB
+from eventcloud.options import LATEST_SOURCE
 from eventcloud.peers.access import ownership
 from eventcloud.peers.access.internal import is_internal, may_be_internal, refuse_internal_graphs
 from eventcloud.peers.clock import FAR_OFF_S
@@ -41,7 +42,14 @@ from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.pacing import Pausable, at_once
 from eventcloud.waiting import paced
-from eventcloud.wire.messages.append import Append, AppendAll, Appended, Sequenced, Transactional
+from eventcloud.wire.messages.append import (
+    Append,
+    AppendAll,
+    Appended,
+    Derived,
+    Sequenced,
+    Transactional,
+)
 from eventcloud.wire.messages.parts import check_packed_size
 from eventcloud.wire.messages.publishing import (
     AwaitProgress,
@@ -128,6 +136,8 @@ class StreamService(LeaderService):
             return None
 
     async def _validated(self, append: Append, packed: bytes) -> Append:
+        if isinstance(append.kind, Derived) and append.source.startswith(LATEST_SOURCE):
+            return append  # it only says what differs, of events that were checked
         rejections = await rejections_in(self.leadership, append.source, packed)
         if rejections and isinstance(append.kind, Transactional):  # its takes must come back
             raise RejectedError(f"nothing was written, as {rejections[0].reason}")

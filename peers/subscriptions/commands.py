@@ -32,6 +32,8 @@ class OutgoingNotification(Message, frozen=True):
 
     With nothing `encoded`, it only tells that its source has come that far.
     """
+    key: str = ""
+    """For `latest` and `expect`, the term that the subscription's key is bound to."""
 
 
 Run: TypeAlias = tuple[str, list[OutgoingNotification]]

@@ -6,7 +6,9 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
+from eventcloud.errors import AccessError
 from eventcloud.peers.access.gate import Gate
+from eventcloud.peers.access.rights import has_right
 from eventcloud.peers.derived.service import subscribe_to_derive
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.entry import EntryService
@@ -14,6 +16,7 @@ from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.quads.commands import Writers
 from eventcloud.peers.streams.commands import SourceStates
 from eventcloud.wire.messages import subscribing
+from eventcloud.wire.messages.diagnosis import Sample, SampleEvents
 from eventcloud.wire.messages.forwarding import AwaitVersions
 from eventcloud.wire.messages.publishing import AwaitProgress
 from eventcloud.wire.messages.subscribing import MailboxState, first_page, subscription_name
@@ -41,6 +44,8 @@ class SubscriptionEntry(EntryService):
 
     @serves(subscribing.Subscribe, rights=["subscribe"])
     async def _subscribe(self, request: subscribing.Subscribe, connection: Connection) -> object:
+        if request.options.expect and not has_right(request.grant, "read"):
+            raise AccessError("`expect` needs the read right too")
         if request.options.publish_as:
             return await subscribe_to_derive(self.router, request)
         return await self._to_mailbox(request, connection)
@@ -66,6 +71,10 @@ class SubscriptionEntry(EntryService):
     async def _list(self, request: subscribing.ListMailboxes, _: Connection) -> list[MailboxState]:
         states = await self.ask_all(request)
         return first_page(sorted(states, key=lambda each: each.subscription.id))[0]
+
+    @serves(SampleEvents, rights=["read"])
+    async def _sample(self, request: SampleEvents, _: Connection) -> list[Sample]:
+        return await self.ask_all(request)
 
     @serves(AwaitVersions, rights=["subscribe"])
     async def _await_versions(self, request: AwaitVersions, __: Connection) -> None:

@@ -34,3 +34,14 @@ class EmitWindowResults(Request[bool], frozen=True):
     reported: tuple[int, int, int] | None = None
     upgraded_ms: int | None = None
     """These two are for the `Timeline`."""
+
+
+class ExpectKeys(Request[None], frozen=True):
+    """Begins and ends the wait for some keys, and notifies those missed that are still awaited."""
+
+    tag = "ExpectKeys"
+    subscription: str
+    new: list[str] = []  # noqa: RUF012
+    gone: list[str] = []  # noqa: RUF012
+    missed: list[OutgoingNotification] = []  # noqa: RUF012
+    """One without a key is an error of the query."""

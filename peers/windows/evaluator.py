@@ -11,11 +11,12 @@ from contextlib import suppress
 from typing import Any, Self
 
 import trio
+from msgspec.structs import replace
 
 from eventcloud.errors import Error, InputError, QueryError
 from eventcloud.limits import MIB
 from eventcloud.peers.matching.lookups import Lookup, Lookups, limited_to
-from eventcloud.peers.matching.plans import background_of, plan_ahead, plan_of, template_for
+from eventcloud.peers.matching.plans import plan_ahead, plan_of, template_for
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.query.evaluator import inputs_at
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
@@ -26,13 +27,13 @@ from eventcloud.peers.windows.tables.timelines import HeldEvent, timing_and_time
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.writing import nquads
 from eventcloud.sparql.continuous.contexts.subscriber_view import mapping_of, seen_through
-from eventcloud.sparql.continuous.vocabulary.inference import is_inferred, with_inferred_scans
-from eventcloud.sparql.continuous.windows.keyed import Episodes, Silence
+from eventcloud.sparql.continuous.planning import background_of
+from eventcloud.sparql.continuous.vocabulary.inference import is_inferred
+from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
+from eventcloud.sparql.continuous.windows.keyed import operator_of
 from eventcloud.sparql.continuous.windows.operators import (
     Firing,
     TimedEvent,
-    TimedOperator,
-    joining_operator,
 )
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan
 from eventcloud.sparql.steps import Blocking, Evaluation, Page, Row, Scan
@@ -61,7 +62,9 @@ class WindowEvaluator:
         assert isinstance(plan, JoinPlan | KeyedPlan)
         self._leadership = leadership
         self._subscription = state.subscription
-        self._operator = _operator_of(plan, timeline, state.created_ms)
+        self._operator = operator_of(
+            plan, timeline.released, state.created_ms, _upgraded_ms(timeline)
+        )
         self._template = template_for(state.subscription)
         self._lineages = LineageTracker()
         self._steps = timeline.steps
@@ -179,18 +182,18 @@ class WindowEvaluator:
     async def _notify(self, firing: Firing) -> None:
         """Evaluates the query for a firing, and adds a notification if it has solutions."""
         last, mode, limits = firing.last, self._subscription.mode, self._leadership.settings.limits
-        rows, event, error = firing.rows, None, None
-        if not isinstance(rows, list):
-            inputs = inputs_at(firing.end_ms, limits, self._leadership.environment, False)
-            try:
-                rows = await self._evaluate(with_inferred_scans(rows(inputs)))
-            except (QueryError, InputError) as failure:
-                rows, error = [], str(failure)
-            except Error:
-                raise
-            except Exception as failure:  # which must not stop each leader in turn
-                log.exception("subscription %s failed", self._subscription.id)
-                rows, error = [], f"internal error: {failure!r}"
+        rows, event, error = list[Row](), None, None
+        inputs = inputs_at(firing.end_ms, limits, self._leadership.environment, False)
+        versions = await self._background_versions()
+        try:
+            rows = await self._evaluate(self._operator.solutions(firing, inputs, versions))
+        except (QueryError, InputError) as failure:
+            error = str(failure)
+        except Error:
+            raise
+        except Exception as failure:  # which must not stop each leader in turn
+            log.exception("subscription %s failed", self._subscription.id)
+            error = f"internal error: {failure!r}"
         if self._template:
             rows = self._template.productive(rows)
         if not rows and not error:
@@ -205,11 +208,21 @@ class WindowEvaluator:
         else:
             lineage = self._lineages.of_all_but(self._operator.released)
         result = StoredNotification(*where, shown, event, error, False, span, firing.state, lineage)
+        if self._subscription.options.publish_as:
+            result = replace(result, graphs=self._operator.graph_count())
         if len(encoded := encode(result)) > limits.publication_bytes:
             error = f"its window is past the publication_bytes limit of {limits.publication_bytes}"
             encoded = encode(StoredNotification(*where, error=error, window=span))
         self._notifications.append(OutgoingNotification(last.sequence, encoded))
         self._notification_bytes += len(encoded)
+
+    async def _background_versions(self) -> list[int]:
+        """Only overlapping windows keep solutions, which another version would outdate."""
+        timing, graphs = self._operator.timing, self._background
+        if not graphs or timing.step >= timing.size:
+            return []
+        read = [*graphs, VOCABULARY] if self._subscription.options.vocabulary else graphs
+        return [await self._lookups.version_of(graph, graphs) for graph in read]
 
     def _add_error(self, error: str, source: str = "", sequence: int = 0, **more: Any) -> None:
         now_ms = self._leadership.environment.now_ms()
@@ -268,13 +281,6 @@ class WindowEvaluator:
             self._steps = -1
             raise _StepRefusedError
         self._steps += 1
-
-
-def _operator_of(plan: JoinPlan | KeyedPlan, timeline: Timeline, created_ms: int) -> TimedOperator:
-    upgraded_ms = _upgraded_ms(timeline)
-    if isinstance(plan, JoinPlan):
-        return joining_operator(plan, timeline.released, created_ms, upgraded_ms)
-    return Silence(plan) if plan.condition is None else Episodes(plan, upgraded_ms)
 
 
 def _upgraded_ms(timeline: Timeline) -> int:

@@ -6,11 +6,12 @@ checks whether the best possible one would do. If the true one does, it logs it,
 subscription's `WindowEvaluator` work up to there.
 """
 
+from copy import copy
 from dataclasses import dataclass, field
 
 import trio
 
-from eventcloud.peers.dispatch import follows
+from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import GetLowWatermark, LowWatermark
@@ -24,10 +25,12 @@ from eventcloud.peers.windows.watermarks import SlowClockFilter, WatermarkRule
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.timing import MIN_TIME_MS, Timing
 from eventcloud.waiting import Signal
+from eventcloud.wire.messages.diagnosis import GetHoldup, Holdup
 from eventcloud.wire.messages.subscribing import MailboxState
 from eventcloud.wire.messages.timeline import Frontier
 
 _TICK_S = 0.2
+_PATIENCE_S = 3.0
 _SHORTEST_GAP_S = 0.02
 _INLINE_FRONTIERS = 100
 _REPORT_EVERY_S = 10.0
@@ -97,7 +100,7 @@ class WatermarkService(LeaderService):
 
     @follows(Subscribed)
     def _track(self, state: MailboxState) -> None:
-        if state.timeline:
+        if state.timeline and not state.subscription.options.latest:
             self._mailboxes.setdefault(state.subscription.id, _TimedMailbox())
             self._mark_stale([state.subscription.id])
 
@@ -106,6 +109,25 @@ class WatermarkService(LeaderService):
         for timed in filter(None, map(self._mailboxes.get, ids)):
             timed.is_stale = True
             self._changed.notify()
+
+    @serves(GetHoldup, rights=["subscribe"])
+    async def _holdup(self, request: GetHoldup) -> Holdup:
+        state = await self.leadership.read_local(mailboxes.find, request)
+        timed = self._mailboxes.get(state.subscription.id) if state else None
+        if not state or not timed or (due_ms := timed.due_ms) is None:
+            return Holdup()
+        with trio.move_on_after(_PATIENCE_S):
+            rule = self._rule(state, await self.low_watermark())
+            frontiers = await self.leadership.read_local(
+                timelines.frontiers, state.subscription.id, rule.active_since_ms
+            )
+            timing, timeline = timing_and_timeline(state)
+            frontiers = copy(timed.slow_clocks).without_slow_clocks(frontiers, timing, timeline)
+            if timing.closed_by(due_ms) < due_ms:  # it moves from one window's end to the next
+                due_ms = timing.end_of_window_after(due_ms)
+            source = rule.holding_back(frontiers, due_ms)
+            return Holdup(due_ms, source, frontiers.get(source))
+        return Holdup(due_ms, is_cut_off=True)
 
     def _has_work(self, timed: _TimedMailbox) -> bool:
         is_ahead = timed.state and timing_and_timeline(timed.state)[1].is_ahead_of(self._now_ms())
@@ -159,7 +181,7 @@ class WatermarkService(LeaderService):
         # A restore brings the streams last, and they redo what is older than the clock.
         if await self.leadership.read_local(Tables.is_being_copied, self._now_ms(), inline=True):
             return
-        low = await self._low_watermark()
+        low = await self.low_watermark()
         rule = self._rule(state, low)
         # Only now are the frontiers sure to cover all that was published before `low`.
         state = await self._refresh(mailbox, timed)
@@ -203,7 +225,7 @@ class WatermarkService(LeaderService):
         timed.waiting_since_ms = since_ms if waits else None
         return waits
 
-    async def _low_watermark(self) -> LowWatermark:
+    async def low_watermark(self) -> LowWatermark:
         """How far all streams have delivered. Those who ask at once share a round of the zones."""
         wanted = self._rounds + 1 + self._asking.locked()
         async with self._asking:

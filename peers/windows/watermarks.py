@@ -83,6 +83,12 @@ class WatermarkRule:
             reached_ms = timing.closed_by(slowest_ms - timing.lateness_ms)
         return max(reached_ms, timeline.watermark_ms)
 
+    def holding_back(self, frontiers: dict[str, Frontier], due_ms: int) -> str:
+        """The slowest source that counts, if it keeps the watermark from that time. Else ""."""
+        counting = [(self._time_of(f), s) for s, f in frontiers.items() if self._counts(s, f)]
+        time_ms, source = min(counting, default=(0, ""))
+        return source if self._timing.closed_by(time_ms - self._timing.lateness_ms) < due_ms else ""
+
     def _counts(self, source: str, frontier: Frontier) -> bool:
         """Whether the source can still hold the watermark back."""
         return self._quiet_ms(frontier) < self._timing.idle_ms and source not in self._low.closed

@@ -1,7 +1,7 @@
 """Lists and discards dead letters. `retrying` publishes them again."""
 
 from base64 import b64decode
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from eventcloud.errors import InputError
@@ -9,7 +9,7 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.store import Store
 from eventcloud.proxies.writing import Writer
 from eventcloud.rdf.pacing import runs_of
-from eventcloud.rdf.terms import XSD, Term, is_iri, is_literal, split_literal
+from eventcloud.rdf.terms import XSD, Term, is_iri, is_literal, literal, split_literal
 from eventcloud.wire.messages.dead_letters import DEAD_LETTER, DEAD_LETTERS, NAMESPACE
 from eventcloud.wire.messages.fields import fits_source
 from eventcloud.wire.messages.reading import SparqlText
@@ -88,6 +88,16 @@ async def remove(session: Session, letters: list[Letter]) -> None:
     if letters:
         patterns = [(f"<{each['id']}>", None, None, DEAD_LETTERS) for each in letters]
         await Writer(session).transact(Remove(list(patterns)))
+
+
+async def reword(session: Session, letters: list[Letter], reasons: Mapping[str, str]) -> None:
+    """Gives letters the reasons for which they fail now."""
+    changed = (each for each in letters if each.get("reason") != reasons[each["id"]])
+    if rows := " ".join(f"(<{each['id']}> {literal(reasons[each['id']])})" for each in changed):
+        text = f"""PREFIX : <{NAMESPACE}> WITH {DEAD_LETTERS}
+            DELETE {{ ?letter :reason ?old }} INSERT {{ ?letter :reason ?new }}
+            WHERE {{ VALUES (?letter ?new) {{ {rows} }} ?letter :reason ?old }}"""
+        await Store(session).update(SparqlText(text, "dead letters"))
 
 
 async def discard(session: Session, source: str | None) -> int:

@@ -31,14 +31,14 @@ from eventcloud.wire.messages.subscribing import (
 )
 from eventcloud.wire.messages.timeline import Timeline
 from eventcloud.wire.messages.verdicts import Verdict
-from eventcloud.wire.messages.webhooks import webhook_json
+from eventcloud.wire.messages.webhooks import shown_url, trouble_of, webhook_of
 from eventcloud.wire.security.tokens import Grant
 
 _AXES = "subject", "predicate", "object", "graph"
 _INTERNAL_SETTINGS = ["revision", "limits", "control", "revoked", "most_copies", "clock_steps"]
 _INTERNAL_SETTINGS += "setup", "validated"
 _LONGEST_PATTERN = 1000
-_BRIDGES_S = 2.0
+_EXTRAS_S = 2.0
 
 
 async def status(session: Session) -> dict[str, Any]:
@@ -63,12 +63,24 @@ async def status(session: Session) -> dict[str, Any]:
         "zones": list(map(_zone_json, found.zones)),
         "barred": list(map(_verdict_json, found.barred)),
         "bridges": await _bridges(session) if found.has_setup else [],
+        "failing": await _failing(session) if len(counts) == len(found.zones) else [],
     }
+
+
+async def _failing(session: Session) -> list[dict[str, Any]]:
+    """The subscriptions that have ended or whose webhooks fail, of those that the token may see."""
+    with trio.move_on_after(_EXTRAS_S), suppress(AccessError, UnavailableError):
+        listed = map(
+            subscription_json, await session.call(ListMailboxes(brief=True, troubled=True))
+        )
+        named = sorted((each for each in listed if each["durable"]), key=lambda each: each["name"])
+        return [{key: each[key] for key in ("name", "state", "error")} for each in named]
+    return []
 
 
 async def _bridges(session: Session) -> list[dict[str, Any]]:
     """Only an operator is shown them, and only while the set-up's zone answers."""
-    with trio.move_on_after(_BRIDGES_S), suppress(AccessError, UnavailableError):
+    with trio.move_on_after(_EXTRAS_S), suppress(AccessError, UnavailableError):
         return await bridge_states(session)
     return []
 
@@ -173,6 +185,13 @@ async def find_mailbox(session: Session, name: str) -> MailboxState | None:
     return await session.call(FindMailbox(name)) if name.isprintable() else None
 
 
+async def existing_mailbox(session: Session, name: str) -> MailboxState:
+    check_type("name", name, str, "a subscription's name")
+    if state := await find_mailbox(session, name):
+        return state
+    raise InputError(f"there is no subscription named {name!r}")
+
+
 async def subscriptions(session: Session) -> list[dict[str, Any]]:
     """The subscriptions that the token may see, in the order of their names."""
     states = [each for each in await mailboxes(session) if each.phase != "closing"]
@@ -199,8 +218,8 @@ def subscription_json(state: MailboxState) -> dict[str, Any]:
         "untimed": timeline.untimed,
         "future": timeline.future,
         "held": timeline.arrivals - timeline.released,
-        "error": state.failure or None,
-    } | webhook_json(state)
+        "error": trouble_of(state),
+    } | ({"webhook": shown_url(webhook)} if (webhook := webhook_of(state)) else {})
 
 
 def lag_of(state: MailboxState) -> int:

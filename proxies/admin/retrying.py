@@ -12,7 +12,7 @@ from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 from eventcloud.errors import InputError
-from eventcloud.proxies.admin.dead_letters import Letter, letter_pages, remove
+from eventcloud.proxies.admin.dead_letters import Letter, letter_pages, remove, reword
 from eventcloud.proxies.bridges.adapter import BrokerMessage, Event
 from eventcloud.proxies.bridges.clouds import stream_of
 from eventcloud.proxies.bridges.reader import MessageReader
@@ -56,6 +56,8 @@ async def retry(
                 tasks.start_soon(retrying.send, some)
         done = [each for each in page if each["id"] not in retrying.remaining]
         await remove(session, done)
+        reasons = {id_: each["reason"] for id_, each in retrying.remaining.items()}
+        await reword(session, [e for e in page if e["id"] in reasons and "event" not in e], reasons)
         published += len(done)
     remaining = list(retrying.remaining.values())
     return {"published": published - retrying.rejected_anew, "remaining": remaining}

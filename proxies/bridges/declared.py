@@ -76,7 +76,7 @@ class DeclaredBridges:
         digest, setup = await self._session.shared(SetupCopy).latest()
         keys = {n: (name_at_work(setup, n), json.dumps(each)) for n, each in setup.bridges.items()}
         self._statuses = {key: self._statuses.get(key) or _Status() for key in keys.values()}
-        running.keep(self._statuses)
+        running.keep(self._statuses if setup.cloud == self._session.cloud else ())
         states = {name: self._statuses[key].state() for name, key in keys.items()}
         await self._session.call(ReportBridges(self._id, digest, states))
 

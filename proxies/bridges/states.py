@@ -16,6 +16,11 @@ from eventcloud.wire.messages.setup import (
 _NOBODY = BridgeState(
     "not running", "no process runs it; give `up`, or `bridge --all`, an --allow-host for its host"
 )
+_RESTORED = BridgeState(
+    "paused",
+    "it is from a backup, and would take the messages of the cloud that made that; "
+    "once that is gone, `apply` the site's file to resume it",
+)
 _STARTING_S = 8.0
 _ASK_EVERY_S = 0.1
 
@@ -43,6 +48,7 @@ async def bridge_states(session: Session) -> list[dict[str, Any]]:
     for name, declared in setup.bridges.items():
         said = [r.states[name] if r.setup == digest else BridgeState("starting") for r in reports]
         state = min(said, key=lambda each: get_args(BridgePhase).index(each.phase), default=_NOBODY)
+        state = state if setup.cloud == session.cloud else _RESTORED
         listed.append(
             {"name": name, "from": declared.get("from"), "to": declared.get("to")}
             | {"state": state.phase, "error": state.error or None}

@@ -20,7 +20,6 @@ from eventcloud.proxies.contexts.declaration import Declared, declaration_of
 from eventcloud.proxies.contexts.originals import restored, with_original
 from eventcloud.proxies.store import Store, concatenate
 from eventcloud.rdf.terms import Quad, Term, Triple
-from eventcloud.sparql.continuous.contexts.mapping import ContextMapping, UnitFunction
 from eventcloud.wire.messages.operating import ChangeSettings, GetContext
 
 Converter: TypeAlias = Callable[[Sequence[Quad]], list[Quad]]
@@ -48,7 +47,12 @@ async def compile_for_subscriber(
     session: Session, context: Declared, common: Declared | None = None
 ) -> bytes:
     """The mapping from the common context to this one, as JSON for the subscription's options."""
-    mapping, _ = await _mapping(session, context, common, publishes=False)
+    common = await common_context(session) if common is None else common
+    return await trio.to_thread.run_sync(subscriber_mapping, context, common)
+
+
+def subscriber_mapping(context: Declared, common: Declared) -> bytes:
+    mapping, _ = mapping_between(declaration_of(context), declaration_of(common), publishes=False)
     return msgspec.json.encode(mapping, order="deterministic")
 
 
@@ -59,7 +63,11 @@ async def compile_for_publisher(
 
     Any thread may call it.
     """
-    mapping, functions = await _mapping(session, context, common, publishes=True)
+    own = declaration_of(context)
+    stored = declaration_of(await common_context(session) if common is None else common)
+    # Loading Pint takes most of a second, for which the loop must not stand still.
+    compiling = partial(mapping_between, own, stored, publishes=True)
+    mapping, functions = await trio.to_thread.run_sync(compiling)
 
     def convert(quads: Sequence[Quad]) -> list[Quad]:
         events: dict[Term, list[Triple]] = {}
@@ -77,12 +85,3 @@ async def compile_for_publisher(
 async def original(session: Session, graph: Term) -> list[Quad]:
     """The quads of an event as they were published, before their conversion."""
     return restored(await concatenate(Store(session).pages((None, None, None, graph))))
-
-
-async def _mapping(
-    session: Session, context: Declared, known: Declared | None = None, *, publishes: bool
-) -> tuple[ContextMapping, dict[int, UnitFunction]]:
-    own = declaration_of(context)
-    common = declaration_of(await common_context(session) if known is None else known)
-    # Loading Pint takes most of a second, for which the loop must not stand still.
-    return await trio.to_thread.run_sync(partial(mapping_between, own, common, publishes=publishes))

@@ -4,13 +4,12 @@ import json
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import chain
 from typing import TypeAlias
 
 from eventcloud.errors import InputError
 from eventcloud.lifting.envelope import Envelope, now_ms
 from eventcloud.lifting.filling import Lifting
-from eventcloud.lifting.inputs import open_lifted
+from eventcloud.lifting.inputs import open_lifted, quads_of
 from eventcloud.lifting.messages import MessageLifter
 from eventcloud.lifting.options import lift_options
 from eventcloud.lifting.templates import Template
@@ -75,7 +74,7 @@ def lifted_reader(
     scope = secrets.token_hex(16)
     if isinstance(data, os.PathLike):
         lifted = open_lifted(os.fspath(data), lifting, limits)
-        return lambda: chain.from_iterable(lifted.events(scope, graph))
+        return lambda: quads_of(lifted, scope, graph)
     data = data.read() if hasattr(data, "read") else data
     if not isinstance(data, str | bytes):
         try:

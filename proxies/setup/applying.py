@@ -27,7 +27,7 @@ from eventcloud.proxies.setup.exporting import Present, documents_as_declared, r
 from eventcloud.proxies.setup.settings import parse_setting, show_setting
 from eventcloud.proxies.setup.site_file import SiteFile, at, checked, key_of, table_of
 from eventcloud.proxies.setup.subscriptions import Wanted
-from eventcloud.proxies.setup.texts import read_documents
+from eventcloud.proxies.setup.texts import read_documents, refuse_mqtt_wildcards
 from eventcloud.subscription_options import since_ms
 from eventcloud.wire.codec import encode
 from eventcloud.wire.messages.fields import check_name
@@ -40,11 +40,12 @@ from eventcloud.wire.messages.subscribing import (
     Subscribe,
     Unsubscribe,
 )
-from eventcloud.wire.messages.webhooks import webhook_of
+from eventcloud.wire.messages.webhooks import UNSERVED, webhook_of
 
 Change = dict[str, Any]
 """Its `action` (add, change or remove), its `key`, the lines of its `diff`, and its `notes`."""
 _DIFF_LINES = 40
+_SERVED_WITHIN_S = 3.0
 
 
 @dataclass
@@ -99,6 +100,13 @@ async def _carry_out(session: Session, present: Present, plan: _Plan) -> None:
         for state in await states.once_started(session, started):
             note = f"it is {state['state']}{': ' * bool(state['error'])}{state['error'] or ''}"
             by_key[key_of("bridges", state["name"])]["notes"].append(note)
+    deadline = trio.current_time() + _SERVED_WITHIN_S
+    for name in (request.name for request in plan.requests if request.attachment):
+        while (await operations.existing_mailbox(session, name)).webhook_error is None:
+            if trio.current_time() > deadline:
+                by_key[key_of("subscriptions", name)]["notes"].append(UNSERVED)
+                break
+            await trio.sleep(_SERVED_WITHIN_S / 30)
 
 
 async def _plan_settings(session: Session, file: SiteFile, present: Present, plan: _Plan) -> None:
@@ -132,7 +140,12 @@ async def _plan_expiry(
     for number, value in enumerate(tables, 1):
         table = table_of(value, key := f"expire[{number}]", ["after", "source", "graph_prefix"])
         with at(f"{key}.after"):
-            age_s = parse_duration(str(checked(table.get("after", ""), str | int | float)))
+            after = str(checked(table.get("after", ""), str | int | float)).strip()
+            if after[-1:].isdigit():
+                raise InputError(f'give its unit, as in "{after}d" or "{after}s"')
+            age_s = parse_duration(after)
+        with at(f"{key}.source"):
+            refuse_mqtt_wildcards(checked(table.get("source", ""), str))
         with at(key):
             source, prefix = (checked(table.get(n, ""), str) for n in ("source", "graph_prefix"))
             if (source, prefix := prefix.strip("<>")) in wanted:
@@ -155,16 +168,17 @@ def _wanted_setup(session: Session, file: SiteFile, present: Present, prune: boo
             check_name(bridges.name_at_work(replace(setup, site=session.cloud), name), "bridge")
         declared[name] = bridges.read_bridge(file, key, value)
         bridges.check_bridge(declared[name], key, setup, session.limits)
-    return replace(
-        setup, bridges=declared, site=kept.site or (session.cloud[:8] if declared else "")
-    )
+    site = kept.site or (session.cloud[:8] if declared else "")
+    cloud = session.cloud if file.sections.get("bridges") else kept.cloud
+    return replace(setup, bridges=declared, site=site, cloud=cloud)
 
 
 def _note_documents(before: Setup, plan: _Plan) -> None:
     old, new = documents_as_declared(before), documents_as_declared(plan.setup)
     for section in old:
         for name in old[section] | new[section]:
-            if old[section].get(name) != new[section].get(name):
+            is_resumed = section == "bridges" and before.cloud != plan.setup.cloud
+            if is_resumed or old[section].get(name) != new[section].get(name):
                 plan.note(key_of(section, name), old[section].get(name), new[section].get(name))
 
 

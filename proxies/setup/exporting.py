@@ -53,7 +53,8 @@ class Present:
 
 def rule_as_declared(rule: dict[str, Any]) -> dict[str, Any]:
     chosen = {name: rule[name] for name in ("source", "graph_prefix") if rule[name]}
-    return {"after": exactly("history_s", rule["age_s"]), **chosen}
+    after = exactly("history_s", rule["age_s"])
+    return {"after": after if isinstance(after, str) else f"{after}s", **chosen}
 
 
 def documents_as_declared(setup: Setup) -> dict[str, dict[str, Any]]:

@@ -12,8 +12,8 @@ from eventcloud.proxies.admin.operations import lag_of
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.contexts import compile_for_subscriber
 from eventcloud.proxies.contexts.declaration import parse
-from eventcloud.proxies.gateway.webhooks import security
 from eventcloud.proxies.setup.site_file import SiteFile, at, checked, table_of
+from eventcloud.proxies.subscribing import webhooks
 from eventcloud.rdf.decoding import head_of_file
 from eventcloud.rdf.faults import faults_in
 from eventcloud.sparql.continuous.planning import check_allowed, plan_standing
@@ -138,6 +138,7 @@ async def read_subscription(
             option, each = _OPTIONS[written], table[written]
             if option == "context" and isinstance(each, str):
                 each = parse(file.text(each, where).strip())
+            each = file.text(each, where) if option == "expect" else each
             each = from_text(option, each) if isinstance(each, str) else each
             given[option] = each if parse_option(option, each) is not None else None
     with at(key):
@@ -200,14 +201,10 @@ def _read_webhook(
             url = held.url
         if wanted.options.group:
             raise InputError("`group` cannot be combined with a webhook")
-        security.checked_url(url)
+        webhooks.checked_url(url)
     with at(f"{key}.secret"):
-        if held and (secret == held.secret if secret else url == held.url):
-            secret = held.secret
-        else:
-            wanted.made_up_secret = not secret
-            secret = security.checked_secret(secret) if secret else security.new_secret()
-    wanted.webhook = Webhook("webhook", url, secret)
+        wanted.webhook, made_up = webhooks.webhook_for(url, secret, held)
+    wanted.made_up_secret = bool(made_up)
 
 
 def _secret_at(file: SiteFile, kind: str, place: str) -> str:

@@ -61,8 +61,12 @@ def _read_shapes(file: SiteFile, key: str, table: dict[str, object]) -> SourceSh
             check_name(each, "source") for each in ([given] if isinstance(given, str) else given)
         ]
         for pattern in patterns:
-            if {"+", "#"} & set(pattern.split("/")):
-                raise InputError(f"{pattern!r} is spelled as in MQTT; here * stands for any text")
+            refuse_mqtt_wildcards(pattern)
     with at(where := f"{key}.shapes"):
         read_shapes(text := file.text(table["shapes"], where), where)
     return SourceShapes(text, tuple(patterns))
+
+
+def refuse_mqtt_wildcards(pattern: str) -> None:
+    if {"+", "#"} & set(pattern.split("/")):
+        raise InputError(f"{pattern!r} is spelled as in MQTT; here * stands for any text")

@@ -132,5 +132,7 @@ def _check_query(plan: SubscriptionPlan, name: str) -> None:
     ):
         raise UnsupportedError(f"{name}: a join with a stored graph cannot be verified")
     for part in walk(plan.selection):
+        if part in (("$_source",), ("$_time",)):
+            raise UnsupportedError(f"{name}: ?_source and ?_time cannot be verified")
         if isinstance(part, tuple | list) and part and part[0] in _UNREPEATABLE:
             raise UnsupportedError(f"{name}: {part[0]}() differs each time, and cannot be verified")

@@ -1,35 +1,42 @@
-"""Tries a subscription out with no cloud: matches it against a file's events, or explains it."""
+"""Tries a subscription out: matches it against a file's events, or explains it."""
 
 import os
 import secrets
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from os import PathLike
-from typing import TypeAlias, Unpack
+from typing import Any, TypeAlias, Unpack
+
+import trio
 
 from eventcloud.errors import InputError
 from eventcloud.lifting.filling import Lifting
 from eventcloud.lifting.inputs import Lifted, open_lifted
 from eventcloud.limits import DEFAULT_LIMITS
+from eventcloud.options import StoredOptions
 from eventcloud.proxies.connection.arguments import check_sparql, check_type
 from eventcloud.proxies.connection.inputs import TermLike, term_of
-from eventcloud.proxies.publishing.lifting import offline_lifting
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.contexts import common_context, subscriber_mapping
+from eventcloud.proxies.publishing.lifting import lifting_in, offline_lifting
+from eventcloud.proxies.store import Store
+from eventcloud.proxies.subscribing.decryption import Decryptor
 from eventcloud.proxies.subscribing.notification import Notification
+from eventcloud.proxies.subscribing.trial import Event, Trial, read_background
 from eventcloud.rdf.events import split_events
 from eventcloud.rdf.reading import Document
-from eventcloud.rdf.terms import Quad, Term, Triple
+from eventcloud.rdf.terms import is_iri
 from eventcloud.sparql import explain
-from eventcloud.sparql.continuous.construct import template_of
-from eventcloud.sparql.continuous.matching import IndexedEvent, match_event
-from eventcloud.sparql.continuous.planning import check_allowed, plan_standing
-from eventcloud.sparql.continuous.subscription import plan_subscription
+from eventcloud.sparql.continuous.misses import summary_of
+from eventcloud.sparql.continuous.planning import check_allowed, expected_keys, plan_standing
 from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
-from eventcloud.sparql.continuous.vocabulary.plan import inference_plan
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import MemorySource
+from eventcloud.sparql.query import evaluate_query
 from eventcloud.subscription_options import SubscriptionOptions, parse_options, stored_options
-from eventcloud.wire.messages.subscribing import StoredNotification
+from eventcloud.wire.messages.reading import SparqlText
+from eventcloud.wire.messages.timeline import Dropped
 
 _Rdf: TypeAlias = str | bytes | PathLike[str] | Document
 """RDF text, or a file."""
@@ -45,6 +52,9 @@ class DryRun:
     as they do for publishing. With `vocabulary`, the query follows the links in the file's
     vocabulary graph; `links` is a file of more such links, and implies that. With a `template` and
     its options in `lift`, the data is a table or JSON.
+
+    It takes all options of `subscribe`. Those about reading or delivering have no effect. A timed
+    subscription gets the events as one recording, in their order.
     """
 
     def __init__(
@@ -54,16 +64,19 @@ class DryRun:
         *,
         split_on: TermLike = None,
         graph: TermLike = None,
-        vocabulary: bool = False,
         links: _Rdf | None = None,
         template: str | PathLike[str] | None = None,
         lift: Mapping[str, object] | None = None,
+        common_context: Mapping[str, Any] | None = None,
         query_name: str = "query",
+        **options: Unpack[SubscriptionOptions],
     ) -> None:
         check_sparql("query", query)
-        plan = plan_subscription(query, name=query_name)
-        self._plan = inference_plan(plan) if vocabulary or links else plan
-        self._template = template_of(query, self._plan.variables)
+        parsed = parse_options({**options, "vocabulary": options.get("vocabulary") or bool(links)})
+        self._options = _stored(parsed, common_context)
+        self._trial = Trial(query, self._options, parsed.get("mode", "bindings"), query_name)
+        check_allowed(self._trial.plan, query_name)
+        self._decryptor = Decryptor(parsed["decrypt"]) if "decrypt" in parsed else None
         named = term_of(graph, "graph")
         if template is not None:
             data = _lifted(data, offline_lifting(template, None, lift or {}))
@@ -78,38 +91,83 @@ class DryRun:
             raise InputError("--split-on (split_on=) is for RDF; a template reads tables and JSON")
         self.events = list(events)
         """Each as a list of quads."""
-        self._quads = [quad for event in self.events for quad in event]
+        self.is_timed = self._options.timing is not None
+        quads = [quad for event in self.events for quad in event]
         for part in split_events(_document("links", links)) if links else ():
-            self._quads += [(s, p, o, VOCABULARY) for s, p, o, _ in part]
+            quads += [(s, p, o, VOCABULARY) for s, p, o, _ in part]
+        self._trial.stored = MemorySource(quads)
+        if timing := self._options.expect and self._options.timing:
+            self._expect = expected_keys(self._options.expect, timing.key, DEFAULT_LIMITS)
+            _, rows = self._trial.stored.run(evaluate_query(self._expect, QueryInputs()))
+            self._trial.expected = list({key: None for (key,) in rows if key})
+
+    @property
+    def lacking(self) -> list[str]:
+        """What the file does not have, and `read_from` would ask a cloud for."""
+        graphs = [g for g in self._trial.background if not self._trial.stored.quads.has_graph(g)]
+        return graphs + ["the expected keys"] * (
+            bool(self._options.expect) and not self._trial.expected
+        )
+
+    async def read_from(self, session: Session) -> None:
+        store, lacking, timing = Store(session), self.lacking, self._options.timing
+        await read_background(self._trial, store, filter(is_iri, lacking))
+        if timing and not all(map(is_iri, lacking)):
+            results, rows = await store.query_whole(SparqlText(self._options.expect, "expect"))
+            column = results.variables.index(self._expect.variables[0])
+            self._trial.expected = list({key: None for row in rows if (key := row[column])})
 
     def notifications(
         self, progress: Callable[[int, int], None] | None = None
     ) -> Iterator[Notification]:
         """What a subscriber would get. `progress` is told how many events of how many are done."""
-        source, offset, template = MemorySource(self._quads), 0, self._template
-        for sequence, event in enumerate(self.events, 1):
-            graph, triples = _graph_and_triples(event)
-            rows, _ = source.run(
-                match_event(self._plan, IndexedEvent(graph, triples), QueryInputs())
+        trial = self._trial
+        for offset, stored in enumerate(trial.notifications(self._as_published(progress)), 1):
+            notification = Notification(None, offset, stored, trial.plan.variables, trial.template)
+            if self._decryptor:
+                self._decryptor.decrypt(notification)
+            yield notification
+
+    def warnings(self) -> list[str]:
+        """About the last run: records that gave no event, and events that were dropped."""
+        counts = self._trial.dropped
+        dropped = Dropped(counts["late"], counts["untimed"], counts["future"])
+        of_records = [] if isinstance(self._document, Document) else self._document.warnings()
+        return [*of_records, *[str(dropped)] * any(dropped.counts.values())]
+
+    def why_no_match(self) -> list[str]:
+        """If nothing matched: the patterns or filters on which the first events came nearest."""
+        events = [e for e in self._as_published(None) if e.graph not in self._trial.background]
+        misses = list(map(self._trial.miss_of, events := events[:_EXPLAINED_EVENTS]))
+        lines = [f"the background graph {g} is empty" for g in self.lacking if is_iri(g)]
+        for miss, times in summary_of(misses)[:_REASONS_SHOWN]:
+            first = next(
+                e for e, m in zip(events, misses, strict=True) if m and miss.text.startswith(m.text)
             )
-            if rows := template.productive(rows) if template else rows:
-                time_ms, offset = round(time.time() * 1000), offset + 1
-                stored = StoredNotification(self._document.name, sequence, time_ms, graph, rows)
-                yield Notification(None, offset, stored, self._plan.variables, template)
+            others = f" and {times - 1:,} more of the first {len(events)}" if times > 1 else ""
+            lines.append(f"{first.graph}{others}: {miss.text}")
+        return lines
+
+    def _as_published(self, progress: Callable[[int, int], None] | None) -> Iterator[Event]:
+        now_ms = round(time.time() * 1000)
+        for sequence, event in enumerate(self.events, 1):
+            yield Event(self._document.name, sequence, now_ms, event[0][3], [q[:3] for q in event])
             if progress:
                 progress(sequence, len(self.events))
 
-    def why_no_match(self) -> list[str]:
-        """If nothing matched: the patterns or filters on which the first events mostly failed."""
-        events, lines = self.events[:_EXPLAINED_EVENTS], []
-        links = [quad for quad in self._quads if quad[3] == VOCABULARY]
-        reasons = [
-            explain.why_no_match(self._plan, *_graph_and_triples(each), links) for each in events
-        ]
-        for reason, times in Counter(reasons).most_common(_REASONS_SHOWN):
-            others = f" and {times - 1:,} more of the first {len(events)}" if times > 1 else ""
-            lines.append(f"{events[reasons.index(reason)][0][3]}{others}: {reason}")
-        return lines
+
+async def dry_run_in(session: Session, query: str, data: _Rdf, **options: Any) -> DryRun:
+    """A `DryRun` that has from the cloud whatever the data lacks, a stored template too."""
+    if options.get("context"):
+        options["common_context"] = await common_context(session)
+    if options.get("template") is not None:
+        lifting = await lifting_in(
+            session, options.pop("template"), None, options.pop("lift", None) or {}
+        )
+        data = await trio.to_thread.run_sync(_lifted, data, lifting)  # type: ignore[arg-type]
+    run = await trio.to_thread.run_sync(partial(DryRun, query, data, **options))
+    await run.read_from(session)
+    return run
 
 
 def explain_subscription(
@@ -117,7 +175,7 @@ def explain_subscription(
 ) -> list[str]:
     """Lines that show a subscription's fragments and its anchor."""
     check_sparql("query", query)
-    plan = plan_standing(query, stored_options(parse_options(options)), name=query_name)
+    plan = plan_standing(query, _stored(parse_options(options), None), name=query_name)
     check_allowed(plan, query_name)
     return list(explain.explain_subscription(plan))
 
@@ -137,5 +195,6 @@ def _lifted(data: object, lifting: Lifting) -> Lifted:
     return open_lifted("text", lifting, DEFAULT_LIMITS, iter(chunks), lambda: False)
 
 
-def _graph_and_triples(event: list[Quad]) -> tuple[Term, list[Triple]]:
-    return event[0][3], [quad[:3] for quad in event]
+def _stored(parsed: dict[str, Any], common: Mapping[str, Any] | None) -> StoredOptions:
+    mapping = subscriber_mapping(parsed["context"], common or {}) if "context" in parsed else b""
+    return stored_options(parsed, mapping)

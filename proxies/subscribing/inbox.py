@@ -69,6 +69,8 @@ class Inbox:
         self.handle: Any = self
         """What notifications name as their subscription."""
         self.has_callback = False
+        self.is_peeking = False
+        """If so it acknowledges nothing, and may read beside a webhook."""
         self.closed = False
         """By its own reader, as opposed to ended by the cloud."""
         self.received = self.taken = state.acked

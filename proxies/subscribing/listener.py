@@ -131,14 +131,14 @@ class Listener(Opener):
         """Returns once the acknowledgement is logged."""
         if isinstance(inbox, WorkerInbox):
             await inbox.ack(offset)
-        else:
+        elif not inbox.is_peeking:
             await self._flow_control.acknowledge({inbox: offset})
 
     def ack_soon(self, inbox: Inbox, offset: int) -> None:
         """Acknowledges from any thread. It is logged within moments, and before `close` returns."""
         if isinstance(inbox, WorkerInbox):
             inbox.ack_soon(offset)
-        else:
+        elif not inbox.is_peeking:
             self._flow_control.ack_soon(inbox, offset)
 
     async def release(self, inbox: Inbox, *, remove: bool = False) -> None:
@@ -204,7 +204,7 @@ class Listener(Opener):
         for batch in push.batches:
             if (inbox := self._inboxes.get(batch.subscription)) and inbox.ending is None:
                 with self._lock:
-                    if batch.has_webhook and not self._is_for_webhooks:
+                    if batch.has_webhook and not (self._is_for_webhooks or inbox.is_peeking):
                         inbox.end("it is now delivered to a webhook", at_once=True)
                     inbox.receive(batch)
                     self._requeue(inbox)

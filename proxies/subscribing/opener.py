@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError
 from eventcloud.options import StoredOptions
-from eventcloud.proxies.admin.operations import find_mailbox
+from eventcloud.proxies.admin.operations import existing_mailbox
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.throttle import Throttle
@@ -19,6 +19,7 @@ from eventcloud.subscription_options import (
     OPTIONS,
     SubscriptionOptions,
     as_given,
+    parse_option,
     parse_options,
     since_ms,
     spelling,
@@ -54,6 +55,8 @@ class Opener:
 
         stored = as_given(replace(options, wants_evidence=False)) if options else {}
         parsed = parse_options({**stored, **given})
+        if "peek" in parsed:
+            raise InputError("--peek (peek=) takes a subscription's name, and no query")
         options = options or await compile_options(self.session, parsed)
         name, mode = parsed.get("name") or self._new_name(), parsed.get("mode", "bindings")
         columns = checked_columns(query, options, query_name, self.session.limits)
@@ -85,7 +88,7 @@ class Opener:
     async def resume(self, **given: Unpack[SubscriptionOptions]) -> Inbox:
         """Opens a subscription by its name alone, with the query and options that it has."""
         check_resumable(dict(given))
-        held = (await _existing(self.session, given["name"] or "")).subscription
+        held = (state := await existing_mailbox(self.session, given["name"] or "")).subscription
         if held.options.wants_evidence:  # a peer's copy of the query could not be trusted
             raise InputError(
                 f"subscription {given['name']!r} is verified, so it needs its query and "
@@ -94,7 +97,24 @@ class Opener:
         if held.mode not in get_args(Mode):
             raise InputError(f"subscription {given['name']!r} belongs to a bridge")
         rest: Any = {**given, "mode": held.mode}
+        if parse_option("peek", rest.pop("peek", None) or False):
+            return await self._peek(state, rest)
         return await self.subscribe(held.query, options=held.options, **rest)
+
+    async def _peek(self, state: MailboxState, given: Any) -> Inbox:
+        held = state.subscription
+        if held.options.group:  # whose notifications are only ever pulled, so it gets a copy
+            options = replace(held.options, group=False)
+            return await self.subscribe(held.query, options=options, **given | {"name": None})
+        inbox, parsed = self.inbox_of(state), parse_options(given)
+        inbox.is_peeking = inbox.is_named = True  # so it is not this reader's to remove
+        inbox.throttle = Throttle(parsed.get("max_rate"), None, state.created_ms)
+        if "decrypt" in parsed:
+            from eventcloud.proxies.subscribing.decryption import Decryptor
+
+            inbox.decryptor = Decryptor(parsed["decrypt"])
+        inbox.resume_after(state.last - (state.phase == "ended"))
+        return inbox
 
     async def subscribe_to_changes(self, query: str) -> Inbox:
         """Feeds a live query: each notification says that a quad which it could use has changed."""
@@ -137,10 +157,4 @@ def check_resumable(given: dict[str, Any]) -> None:
 
 async def unsubscribe(session: Session, name: str) -> None:
     """Removes the subscription of that name, with the notifications that it still holds."""
-    await session.call(Unsubscribe(name, (await _existing(session, name)).subscription.id))
-
-
-async def _existing(session: Session, name: str) -> MailboxState:
-    if state := await find_mailbox(session, name):
-        return state
-    raise InputError(f"there is no subscription named {name!r}")
+    await session.call(Unsubscribe(name, (await existing_mailbox(session, name)).subscription.id))

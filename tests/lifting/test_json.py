@@ -137,7 +137,7 @@ def test_each_element_is_an_event_and_a_bad_one_costs_no_other():
         (b"\xff\x01", "{payload}", "not valid UTF-8"),
         ("[" * 100_000, "{v}", "nested too deep"),
         ("1", "{topic.4}", "has no level for {topic.4}"),
-        ('{"v": "x"}', "{= {v} * 2}", r"{= {v} \* 2} cannot be computed from 'x'"),
+        ('{"v": "x"}', "{= {v} * 2}", r'{= {v} \* 2} cannot be computed from "x"'),
         ("1", "{= 1 +}", r"the template: {= 1 \+}: "),
         ("1", "{= EXISTS { ?s ?p ?o }}", "the template"),
     ],
@@ -205,3 +205,13 @@ def test_a_fault_in_a_file_has_its_line(lifted):
 def test_a_large_array_is_read_across_its_chunks(lifted):
     content = "[" + ",".join(f'{{"e":nan,"s":"nan,","d":{{"v":{n}}}}}' for n in range(9000)) + "]"
     assert lifted(content, "{d.v}, {s}") == [[str(n), '"nan,"'] for n in range(9000)]
+
+
+def test_words_and_numbers_for_no_value_lose_only_their_triples(tmp_path):
+    (file := tmp_path / "r.jsonl").write_text('{"v": "unavailable", "w": -999.0, "t": 1}')
+    template = "<urn:s> <urn:v> {= {v} * 2} ; <urn:w> {w} ; <urn:t> {t} ."
+    (event,) = eventcloud.lift(file, template, missing="-999")
+    assert event.count("\n") == 1
+    file.write_text('{"v": "49"}')
+    with pytest.raises(eventcloud.InputError, match='from "49"; read text as a number'):
+        eventcloud.lift(file, template)

@@ -2,9 +2,11 @@ from random import Random
 
 import pytest
 
+from eventcloud.sparql.continuous.misses import near_miss
 from eventcloud.sparql.continuous.subscription import plan_subscription
-from eventcloud.sparql.explain import explain_query, explain_subscription, why_no_match
+from eventcloud.sparql.explain import explain_query, explain_subscription
 from eventcloud.sparql.inputs import QueryInputs
+from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_query
 from tests.sparql.generators import QueryGenerator, random_quads
 from tests.sparql.sources import EX, PREFIX, ZoneLikeSource, rows, term, trig
@@ -67,4 +69,5 @@ def test_a_subscription_shows_its_fragments_and_anchor():
 def test_why_an_event_does_not_match(where, reason):
     event = [quad[:3] for quad in trig(":o :v 12 ; :by :s . :s :in :hall .")]
     plan = plan_subscription(f"{PREFIX} SELECT * {{ {where} }}")
-    assert why_no_match(plan, term(":e"), event).replace(EX, "").startswith(reason)
+    miss = near_miss(plan, term(":e"), event, lambda e: MemorySource().run(e)[0], QueryInputs())
+    assert (miss.text if miss else "the event matches").replace(EX, "").startswith(reason)

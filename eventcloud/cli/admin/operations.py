@@ -12,6 +12,7 @@ from eventcloud.cli.running import Client, client_command, session_command
 from eventcloud.errors import Error
 from eventcloud.proxies.admin import backup as backups
 from eventcloud.proxies.admin import operations
+from eventcloud.proxies.bridges.states import bridge_states
 from eventcloud.proxies.connection.session import Session
 from eventcloud.sizes import show_size
 
@@ -91,3 +92,5 @@ async def restore(session: Session, folder: Path) -> None:
     with progress("bytes") as report:
         await backups.restore(session, folder, report)
     say(f"restored {folder}")
+    for bridge in await bridge_states(session):
+        say(f"bridge {bridge['name']!r} is {bridge['state']}: {bridge['error']}")

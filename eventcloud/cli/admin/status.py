@@ -24,7 +24,7 @@ _HEALTH = {
 @json_option
 @session_command
 async def status(session: Session, as_json: bool) -> None:
-    """Show the peers, the zones, their health, the declared bridges and any barred peers.
+    """Show the peers, the zones, their health, the bridges, and whatever is failing.
 
     A cloud is healthy when every zone has a leader and all its replicas, and nothing is moving.
     It is degraded while it serves in spite of a problem: too few copies, a broken link between two
@@ -85,6 +85,11 @@ def _write_report(found: dict[str, Any]) -> None:
         write("\n")
         headings = ["bridge", "state", "forwarded", "dead letters", "end", "error"]
         write_table(headings, map(_bridge_row, found["bridges"]))
+    if found["failing"]:
+        write("\n")
+        write_table(
+            ["subscription", "state", "error"], (list(e.values()) for e in found["failing"])
+        )
     if found["barred"]:
         write("\n")
         write_table(["barred", "address", "accuser", "time", "evidence"], _evidence_rows(found))

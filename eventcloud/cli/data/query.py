@@ -1,5 +1,6 @@
 """The query and update commands."""
 
+import sys
 from collections.abc import Iterator
 
 import click
@@ -15,7 +16,7 @@ from eventcloud.rdf.prefixes import show_term
 from eventcloud.sparql.steps import Row
 from eventcloud.waiting import pulled
 
-_SOLUTION_FORMATS = "table", "json", "csv", "tsv", "xml"
+_SOLUTION_FORMATS = "table", "json", "csv", "tsv", "xml", "arrow"
 _TRIPLE_FORMATS = "turtle", "ntriples"
 
 
@@ -63,6 +64,10 @@ async def query(
         store = Store(session, federates=True)
         if explain:
             write_lines(await store.explain(text))
+        elif format == "arrow":
+            if sys.stdout.isatty():
+                raise click.UsageError("Arrow is binary, so send it to a file or a pipe.")
+            await in_thread(sys.stdout.buffer.write, await store.query_as_arrow(text))
         else:
             results = await store.query(text)
             form, rows = results.form.upper(), pulled(results.pages())

@@ -1,64 +1,34 @@
-"""The subscribe command. Most of its flags are made from `eventcloud.subscription_options`."""
+"""The subscribe command."""
 
-from collections.abc import Callable
+import os
 from contextlib import suppress
-from functools import partial
 from itertools import islice, repeat
 from typing import Any
 
 import click
 
 from eventcloud.cli.inputs import read_sparql
-from eventcloud.cli.options import SECONDS, Parsed
+from eventcloud.cli.options import SECONDS
 from eventcloud.cli.output import say, write_json, write_lines
 from eventcloud.cli.running import Client, client_command, in_thread, until_signalled
+from eventcloud.cli.subscribing.options import subscription_options
 from eventcloud.cli.subscribing.printer import Printer
 from eventcloud.errors import InputError
+from eventcloud.proxies.admin import operations
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.proxies.subscribing.live_runner import follow
-from eventcloud.proxies.subscribing.opener import check_resumable
+from eventcloud.proxies.subscribing.opener import Opener, check_resumable
 from eventcloud.subscription_options import (
-    FLAG,
-    KEYS_BY_SOURCE,
-    OPTIONS,
-    from_text,
-    help_of,
     parse_options,
     spelling,
 )
-
-
-def _subscription_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds a flag for each option. One that is not given is passed on as None."""
-    for name, option in reversed(OPTIONS.items()):
-        settings: dict[str, Any] = {"help": help_of(option), "metavar": option.kind.metavar}
-        if option.kind is FLAG:
-            settings |= {"is_flag": True, "callback": lambda _, __, is_on: is_on or None}
-        elif option.kind is KEYS_BY_SOURCE:
-            settings |= {"type": Parsed(name), "multiple": True, "callback": _files_by_source}
-            settings["help"] += " Repeatable."
-        else:
-            settings["type"] = Parsed(name, partial(from_text, name))
-        command = click.option(f"--{spelling(name)}", name, **settings)(command)
-    return command
-
-
-def _files_by_source(_: object, __: object, pairs: list[str]) -> dict[str, list[str]] | None:
-    files: dict[str, list[str]] = {}
-    for source, _, file in (pair.rpartition("=") for pair in pairs):
-        if not (source and file):
-            raise click.BadParameter(
-                "give a source and the file of its public key, as in station-7=station.pub"
-            )
-        files.setdefault(source, []).append(file)
-    return files or None
 
 
 @click.command()
 @click.argument("query", required=False)
 @click.option("--count", type=click.IntRange(min=0), metavar="N", help="End after N lines.")
 @click.option("--idle", type=SECONDS, help="End after so long without a notification.")
-@_subscription_options
+@subscription_options
 @click.option(
     "--live",
     is_flag=True,
@@ -73,6 +43,7 @@ async def subscribe(
     idle: float | None,
     live: bool,
     explain: bool,
+    webhook: str | None,
     **options: Any,
 ) -> int:
     """Print a JSON line for each event that matches a query, given as text, as @FILE or as -.
@@ -85,15 +56,17 @@ async def subscribe(
       eventcloud subscribe 'SELECT * { ?o sosa:hasSimpleResult ?v FILTER(?v > 90) }'
       eventcloud subscribe @alerts.rq --name alerts --since start --idle 5
       eventcloud subscribe --name alerts
+      eventcloud subscribe @alerts.rq --name alerts --webhook https://hooks.example.org/alerts
+      eventcloud subscribe @state.rq --key sensor --latest urn:latest --count 0
       eventcloud subscribe --live 'SELECT ?room { ?room <urn:state> "occupied" }'
     """
     if query is None:
         check_resumable(options)
-        if live or explain:
-            raise click.UsageError(f"--{'live' if live else 'explain'} needs the query.")
+        for flag in filter(None, (live and "live", explain and "explain", webhook and "webhook")):
+            raise click.UsageError(f"--{flag} needs the query.")
     text = None if query is None else read_sparql(query, "query")
     if text and live:
-        for name, value in (options | {"explain": explain or None}).items():
+        for name, value in (options | {"explain": explain or None, "webhook": webhook}).items():
             if value is not None:
                 raise InputError(f"--live cannot be combined with --{spelling(name)}")
         await _print_differences(client, text.text, text.name, count, idle)
@@ -102,6 +75,9 @@ async def subscribe(
         from eventcloud.proxies.subscribing import dry_run  # slow to import
 
         write_lines(dry_run.explain_subscription(text.text, query_name=text.name, **options))
+        return 0
+    if text and webhook is not None:
+        await _give_webhook(client, text.text, webhook, options)
         return 0
     parse_options(options)  # refuses bad ones before the cloud is looked for
     printer = None
@@ -113,9 +89,21 @@ async def subscribe(
             inbox = await listener.resume(**options)
         listener.listen(inbox)
         printer = Printer(listener, inbox, count)
-        say(f"subscribed as {inbox.name}, from offset {inbox.acked + 1}")
+        say(f"subscribed as {inbox.name}, from offset {inbox.taken + 1}")
         await printer.run(idle)
     return 1 if printer and printer.has_reported_errors else 0
+
+
+async def _give_webhook(client: Client, query: str, url: str, options: dict[str, Any]) -> None:
+    """Prints the subscription as HTTP gives it, with its secret if that is new."""
+    from eventcloud.proxies.subscribing.webhooks import subscribe_webhook
+
+    secret = os.environ.get("EVENTCLOUD_WEBHOOK_SECRET") or None
+    async with client.session() as session:
+        inbox, made_up = await subscribe_webhook(Opener(session), query, url, secret, options)
+        made = operations.subscription_json(await operations.existing_mailbox(session, inbox.name))
+    write_json(made | ({"secret": made_up} if made_up else {}))
+    say(f"subscribed as {inbox.name}; a gateway with --allow-webhook for that host delivers it")
 
 
 async def _print_differences(

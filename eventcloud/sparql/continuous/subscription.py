@@ -4,19 +4,23 @@ Patterns outside GRAPH and in `GRAPH ?g` match the event. A `GRAPH <iri>` block 
 knowledge, unless all patterns are in such blocks: then the subscription watches those graphs.
 """
 
+from collections.abc import Collection
+
 from msgspec import Struct
 from msgspec.structs import replace
 
-from eventcloud.errors import UnsupportedError
+from eventcloud.errors import InputError, UnsupportedError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.rdf.terms import Term, is_iri
 from eventcloud.sparql.budget import stack_guard
 from eventcloud.sparql.continuous import fragments
+from eventcloud.sparql.continuous.builtins import BuiltinBinder, builtins_in
 from eventcloud.sparql.continuous.fast_path import FastPath, fast_path_of
 from eventcloud.sparql.continuous.fragments import Fragment, Guard, graphs_read
 from eventcloud.sparql.engine.algebra import Selection, descendants
 from eventcloud.sparql.engine.translate import as_ask, translate
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
+from eventcloud.sparql.expressions.functions import OF_THE_WINDOW
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.syntax.tree import Bind, Query, Select, Service
 
@@ -51,10 +55,14 @@ def plan_subscription(
 
 
 def plan_query(query: Query, name: str) -> SubscriptionPlan:
-    return plan_selection(translate(select_of(query, name)), name)
+    builtins = builtins_in(query)
+    for each in builtins.intersection(OF_THE_WINDOW):
+        raise InputError(f"{name}: {each} needs --window or --within (window= or within=)")
+    select = BuiltinBinder(builtins, name).bound(select_of(query, name, builtins))
+    return plan_selection(translate(select), name)
 
 
-def select_of(query: Query, name: str) -> Select:
+def select_of(query: Query, name: str, builtins: Collection[Variable]) -> Select:
     """The SELECT that gives the solutions of a SELECT, ASK or CONSTRUCT subscription."""
     if query.form == "describe":
         raise UnsupportedError(f"{name}: DESCRIBE is not supported; use SELECT, ASK or CONSTRUCT")
@@ -62,7 +70,8 @@ def select_of(query: Query, name: str) -> Select:
         raise UnsupportedError(f"{name}: FROM is not supported; watch a graph with GRAPH <iri>")
     if query.form == "construct":
         used = {item for quad in query.template for item in quad}
-        columns = tuple(each for each in query.select.variables if each in used)
+        known = dict.fromkeys([*query.select.variables, *sorted(builtins)])
+        columns = tuple(each for each in known if each in used)
         return replace(query.select, variables=columns)
     return as_ask(query.select) if query.form == "ask" else query.select
 

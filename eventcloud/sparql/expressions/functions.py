@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from eventcloud.rdf import terms
 from eventcloud.rdf.grammar import LANGUAGE_TAG
+from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import XSD, Term
-from eventcloud.sparql.expressions import regexes, strings, values
+from eventcloud.sparql.expressions import buckets, places, regexes, strings, values
 from eventcloud.sparql.expressions.casts import CASTS
 from eventcloud.sparql.expressions.digits import LongDecimal, LongInteger, too_long
 from eventcloud.sparql.expressions.operators import negate, number
@@ -21,6 +22,10 @@ from eventcloud.sparql.expressions.times import LAYOUTS, Duration, Moment, zone_
 from eventcloud.sparql.expressions.values import ExpressionError, Text, Value
 from eventcloud.sparql.inputs import Runtime
 from eventcloud.sparql.syntax.iris import resolve
+
+OF_THE_EVENT = "?_source", "?_time"
+OF_THE_WINDOW = "?_windowStart", "?_windowEnd"
+"""These are bound for a subscription: see `continuous.builtins`."""
 
 _LANG_STRING = terms.iri(terms.RDF_LANG_STRING)
 
@@ -84,6 +89,12 @@ def _now(runtime: Runtime) -> Term:
     return terms.literal(now.isoformat().replace("+00:00", "Z"), XSD + "dateTime")
 
 
+def _builtin(variable: str, runtime: Runtime, graph: Term = "") -> Term:
+    if (term := runtime.inputs.builtin(variable, graph)) is None:
+        raise ExpressionError
+    return term
+
+
 def _concat(runtime: Runtime, *operands: Value) -> Text:
     parts = [text(value) for value in operands]
     length = sum(len(part.lexical) for part in parts)
@@ -133,6 +144,18 @@ def _timezone(value: Value) -> Duration:
     if not (zone := _moment(value).zone):
         raise ExpressionError
     return Duration(zone_offset_s(zone))
+
+
+def _in_doubles(name: str, *operands: Value) -> float:
+    """NumPy gives NaN and INF where XPath does, and `math` would raise."""
+    import numpy as np
+
+    with np.errstate(all="ignore"):
+        return float(getattr(np, name)(*(values.to_double(number(each)) for each in operands)))
+
+
+def _named(prefix: str, name: str) -> Term:
+    return terms.iri(COMMON_PREFIXES[prefix] + name)
 
 
 _NONE, _TWO = range(1), range(2, 3)
@@ -192,4 +215,22 @@ FUNCTIONS: dict[str, Function] = {
         for name in ("MD5", "SHA1", "SHA256", "SHA384", "SHA512")
     },
     **{name: Function(cast) for name, cast in CASTS.items()},
+    **{
+        f"${variable[1:]}": _with_runtime(partial(_builtin, variable), range(2), takes_terms=True)
+        for variable in (*OF_THE_EVENT, *OF_THE_WINDOW)
+    },
+    buckets.BUCKET: Function(buckets.bucket, range(2, 4)),
+    _named("ec", "fold"): Function(partial(strings.recased, strings.folded)),
+    _named("math", "pi"): Function(lambda: math.pi, _NONE),
+    _named("math", "exp10"): Function(partial(_in_doubles, "power", 10)),
+    _named("math", "pow"): Function(partial(_in_doubles, "power"), _TWO),
+    _named("math", "atan2"): Function(partial(_in_doubles, "arctan2"), _TWO),
+    **{
+        _named("math", name): Function(
+            partial(_in_doubles, name.replace("a", "arc", name[0] == "a"))
+        )
+        for name in ("exp", "log", "log10", "sqrt", "sin", "cos", "tan", "asin", "acos", "atan")
+    },
+    places.DISTANCE: _on_terms(places.distance, range(2, 4), cheap=False),
+    **{name: _on_terms(holds, _TWO, cheap=False) for name, holds in places.RELATIONS.items()},
 }

@@ -2,8 +2,10 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Callable
 from typing import Literal
+from unicodedata import normalize
 from urllib.parse import quote
 
 from eventcloud.rdf.terms import Term, is_blank, is_iri, split_literal
@@ -81,3 +83,16 @@ def language_matches(tag: Value, language_range: Value) -> bool:
 
 def digest(algorithm: str, value: Value) -> Text:
     return Text(hashlib.new(algorithm, simple(value).encode(), usedforsecurity=False).hexdigest())
+
+
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_PLAIN_LETTERS = str.maketrans(
+    dict(zip("øłđðħ\u0131", "olddhi", strict=True)) | {"æ": "ae", "œ": "oe", "þ": "th"}
+)
+"""Unicode does not take these apart."""
+
+
+def folded(text: str) -> str:
+    """Without case or accents. The marks of other scripts, which tell letters apart, stay."""
+    letters = _ACCENTS.sub("", normalize("NFKD", normalize("NFKC", text).casefold()))
+    return normalize("NFC", letters.translate(_PLAIN_LETTERS))

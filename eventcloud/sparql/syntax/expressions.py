@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 from eventcloud.errors import UnsupportedError
 from eventcloud.rdf.terms import iri
-from eventcloud.sparql.expressions import analysis
+from eventcloud.sparql.expressions import analysis, buckets
 from eventcloud.sparql.expressions.aggregates import SET_FUNCTIONS
 from eventcloud.sparql.expressions.functions import FUNCTIONS
 from eventcloud.sparql.syntax.tree import Aggregate, Exists, Group
@@ -119,6 +119,13 @@ class ExpressionParser(TriplesParser, ABC):
         if name in _ARITIES and len(arguments) not in _ARITIES[name]:
             counts = " or ".join(map(str, _ARITIES[name]))
             self.fail(f"{name} takes {counts} argument(s), not {len(arguments)}", start)
+        if name == buckets.BUCKET:
+            size, zone, *_ = (
+                *(str(each) if each[0] == '"' else None for each in arguments[1:]),
+                None,
+            )
+            if fault := buckets.fault_in(size, zone):
+                self.fail(fault, start)
         if name in ("IRI", "URI") and self.base:
             arguments.append(iri(self.base))
         elif name == "BNODE" and arguments:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from eventcloud.sparql.expressions.analysis import Expression, Variable, is_variable, variables_of
+from eventcloud.sparql.expressions.functions import OF_THE_WINDOW
 from eventcloud.sparql.steps import Row
 from eventcloud.sparql.syntax import tree
 from eventcloud.sparql.syntax.expressions import ExpressionParser
@@ -232,7 +233,7 @@ class PatternParser(ExpressionParser):
             if expression and (variable in known or variable in listed):
                 self.fail(f"AS cannot set {variable}, which is already in use", at)
             for used in variables_of(expression or variable) if grouped else ():
-                if used not in known and not used.startswith("?."):
+                if used not in known and not used.startswith("?.") and used not in OF_THE_WINDOW:
                     self.fail(f"{used} is neither in GROUP BY nor inside an aggregate", at)
             listed.add(variable)
             known.add(variable)

@@ -53,6 +53,8 @@ def render_expression(expression: Expression, nested: bool = False) -> str:
         return render_term(expression)
     operator: str = expression[0]
     operands = expression[1:]
+    if operator == "COALESCE" and len(operands) == 2 and operands[1][0].startswith("$"):
+        return render_term(operands[0])  # a built-in variable
     is_call = operator not in ("arithmetic", "IN", "!", "unary -", "unary +", *_INFIX)
     parts = [render_expression(part, not is_call) for part in operands if part != SOLUTION]
     if is_call:

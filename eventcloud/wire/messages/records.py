@@ -24,6 +24,8 @@ RecordKind: TypeAlias = Literal[
     "pending",
     "decisions",
     "setups",
+    "newest",
+    "expected",
 ]
 """The tables whose rows are copied out of zones. Merges and backups copy them in this order.
 

@@ -39,6 +39,8 @@ class Setup(Message, frozen=True):
     """The keys of declared subscriptions that their mailboxes cannot give back."""
     site: str = ""
     """Sets its bridges' positions apart from other clouds' at a broker, even after a restore."""
+    cloud: str = ""
+    """The one that may run its bridges. A restored copy must not take the original's messages."""
 
     def packed(self) -> bytes:
         return b"" if self == Setup() else zlib.compress(encode(self))
@@ -87,7 +89,9 @@ class GetDocument(Request[tuple[str, str | None]], frozen=True):
     known: str = ""
 
 
-BridgePhase = Literal["running", "retrying", "failed", "starting", "not allowed", "not running"]
+BridgePhase = Literal[
+    "running", "retrying", "failed", "starting", "not allowed", "not running", "paused"
+]
 """In the order in which one runner's word counts for more than another's."""
 
 

@@ -43,12 +43,15 @@ class StoredSubscription(Message, frozen=True):
         return (self.query.strip(), self.mode, self.options) == (query.strip(), mode, options)
 
     def is_retimed_by(self, query: str, mode: AnyMode, options: StoredOptions) -> bool:
-        """Whether these change only the durations of a silence, which then keeps its keys."""
+        """Whether these change only a silence's durations or `expect`. It then keeps its keys."""
         timing, wanted = self.options.timing, options.timing
         if not (timing and wanted and timing.kind == "silence"):
             return False
         durations = {n: getattr(timing, n) for n in ("size", "step", "lateness_ms", "idle_ms")}
-        return self.is_of(query, mode, replace(options, timing=replace(wanted, **durations)))
+        unchanged = replace(
+            options, timing=replace(wanted, **durations), expect=self.options.expect
+        )
+        return self.is_of(query, mode, unchanged)
 
 
 def subscription_name(subscription_id: str) -> str:
@@ -86,11 +89,13 @@ class MailboxState(Message, frozen=True):
     published: int = 0
     """With `publish_as`, the offset up to which its results are known to be published."""
     failure: str = ""
-    """With `publish_as`, why no more results will be published."""
+    """Why it has ended, or why no more of its results will be published."""
     waiting: int = 0
     """For a group, how many notifications are unacknowledged."""
     parked_bytes: int = 0
     """Of the live notifications that wait for its replay to end."""
+    webhook_error: str | None = None
+    """Why its webhook keeps failing, or "" if it does not. None until a gateway serves it."""
 
 
 class MailboxRequest(Request[Reply], frozen=True):
@@ -145,6 +150,8 @@ class ListMailboxes(Request[list[MailboxState]], frozen=True):
     """The page begins after this id."""
     brief: bool = False
     """Cuts a page's queries short."""
+    troubled: bool = False
+    """Only those that have ended, or whose webhook does not work."""
 
 
 class Acknowledge(Request[None], frozen=True):
@@ -212,6 +219,8 @@ class StoredNotification(Message, frozen=True):
     """In mode "forward", if it changed graphs that were there before."""
     dropped: Dropped | None = None
     """Makes it a summary of dropped events, which its `error` spells out."""
+    graphs: int = 0
+    """For a window whose result is published, how many events' graphs it held."""
 
 
 def error_notification(

@@ -8,6 +8,8 @@ from eventcloud.errors import InputError
 from eventcloud.wire.codec import Message
 from eventcloud.wire.messages.subscribing import MailboxRequest, MailboxState, subscription_name
 
+UNSERVED = "no gateway serves its webhook; start one with --allow-webhook for that host"
+
 
 class Webhook(Message, frozen=True):
     """Where a gateway sends a subscription's notifications, and the secret that signs them."""
@@ -31,6 +33,15 @@ class StopWebhook(MailboxRequest[None], frozen=True):
     webhook: Webhook
 
 
+class ReportWebhook(MailboxRequest[None], frozen=True):
+    """A gateway says that the webhook keeps failing, or with "" that it serves it well."""
+
+    tag = "ReportWebhook"
+    id: str
+    webhook: Webhook
+    error: str
+
+
 def webhook_of(state: MailboxState) -> Webhook | None:
     """The mailbox's webhook, if any. Any client can attach one, so it has yet to be checked."""
     if not state.attachment or state.subscription.mode == "changes":
@@ -51,13 +62,21 @@ def refuse_other_readers(state: MailboxState) -> None:
         )
 
 
-def webhook_json(state: MailboxState) -> dict[str, str]:
-    """What listings show of a webhook: not the URL's parameters, which may hold a password."""
-    if (webhook := webhook_of(state)) is None:
-        return {}
-    shown = {"webhook": webhook.url.partition("?")[0]}
+def trouble_of(state: MailboxState) -> str | None:
+    """Why the subscription gives no more notifications, or its webhook gets none."""
+    if state.phase == "closing":
+        return None
+    if state.phase == "ended":
+        return state.failure or "its last notification says why"
+    if not (webhook := webhook_of(state)):
+        return None
     if webhook.stopped:
-        shown["error"] = (
-            "its webhook answered 410 Gone; notifications collect until it is given again"
-        )
-    return shown
+        return "its webhook answered 410 Gone; notifications collect until it is given again"
+    if state.webhook_error is None and state.last > state.acked:
+        return UNSERVED
+    return state.webhook_error or None
+
+
+def shown_url(webhook: Webhook) -> str:
+    """Without its parameters, which may hold a password."""
+    return webhook.url.partition("?")[0]

@@ -60,7 +60,7 @@ def record(tables: Tables, command: RecordDerived) -> None:
         room = min(_KEPT_FOR_READERS_BYTES, tables.state.settings.mailbox_bytes // 4)
         if state.size_bytes > room and not tables.is_being_copied(tables.now_ms):
             (state,) = mailboxes.trim(tables, [(state, state.published)])
-        if command.error and not state.failure:
+        if command.error and (not state.failure or state.published < state.last):
             source = state.subscription.options.publish_as
             error = error_notification(source, 0, tables.now_ms, command.error, final=True)
             ending = [OutgoingNotification(0, error, True)]

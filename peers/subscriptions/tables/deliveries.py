@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
+from eventcloud.peers.derived.tables import newest
 from eventcloud.peers.groups.tables import partitions
 from eventcloud.peers.storage.disk_space import already_acknowledged
 from eventcloud.peers.storage.operations import command
@@ -33,7 +34,12 @@ from eventcloud.peers.subscriptions.commands import (
 from eventcloud.peers.subscriptions.effects import NotificationsAdded
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.windows.tables import timelines
-from eventcloud.wire.messages.subscribing import MailboxState, error_notification
+from eventcloud.wire.codec import decode
+from eventcloud.wire.messages.subscribing import (
+    MailboxState,
+    StoredNotification,
+    error_notification,
+)
 
 _Delivery: TypeAlias = tuple[MailboxState, list[Run]]
 
@@ -105,7 +111,9 @@ def _accept(tables: Tables, deliveries: list[_Delivery]) -> list[MailboxState]:
             mark = marks.get((mailbox, source), 0)
             marks[mailbox, source] = max(mark, notifications[-1].sequence)
             notifications = [each for each in notifications if each.sequence > mark]
-            if state.timeline and is_open:
+            if state.subscription.options.latest and is_open:
+                state, notifications = newest.keep(tables, state, source, notifications)
+            elif state.timeline and is_open:
                 events = [each for each in notifications if each.times_ms]
                 timeline = timelines.hold(tables, state, source, events)
                 state = replace(state, timeline=timeline)
@@ -137,6 +145,8 @@ def append(tables: Tables, deliveries: list[_Delivery]) -> list[MailboxState]:
             rows += (state.subscription.id, last, tables.now_ms, with_checksum(each.encoded))
             added.append((last, each.encoded))
             phase = "ended" if each.final else phase
+            if each.final and not tables.is_format_2_entry:
+                state = replace(state, failure=decode(each.encoded, StoredNotification).error or "")
         if state.subscription.options.group:
             state = partitions.add(tables, state, added)
         states.append(replace(state, phase=phase, last=last, size_bytes=size_bytes))

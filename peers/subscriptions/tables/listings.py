@@ -22,6 +22,7 @@ from eventcloud.wire.messages.subscribing import (
     first_page,
     subscription_name,
 )
+from eventcloud.wire.messages.webhooks import trouble_of
 
 _RATE_OVER_S = 60
 
@@ -70,6 +71,7 @@ def mailbox_page(tables: Tables, request: ListMailboxes) -> list[MailboxState]:
         states = (load(record, MailboxState) for (record,) in rows)
         users = (s for s in states if not is_internal(subscription_name(s.subscription.id)))
         owned = (state for state in users if ownership.owns_mailbox(request.grant, state))
+        owned = (state for state in owned if not request.troubled or trouble_of(state))
         return first_page(map(_shortened, owned) if request.brief else owned)[0]
 
 

@@ -31,7 +31,7 @@ from eventcloud.peers.access.rights import is_operator
 from eventcloud.peers.groups.tables import partitions
 from eventcloud.peers.storage.effects import Reloaded
 from eventcloud.peers.storage.operations import command, read
-from eventcloud.peers.storage.schema import WithMailbox, tables_placed
+from eventcloud.peers.storage.schema import Rows, WithMailbox, insert_rows, tables_placed
 from eventcloud.peers.storage.sql import (
     CHECKSUM_BYTES,
     dump,
@@ -42,9 +42,15 @@ from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.commands import Activate, Discard, Reinstall
 from eventcloud.peers.subscriptions.effects import Discarded, Subscribed, Unsubscribed
 from eventcloud.wire.messages import subscribing
+from eventcloud.wire.messages.diagnosis import GetHoldup
 from eventcloud.wire.messages.subscribing import MailboxState, NotificationBatch, subscription_name
 from eventcloud.wire.messages.timeline import Timeline
-from eventcloud.wire.messages.webhooks import StopWebhook, refuse_other_readers, webhook_of
+from eventcloud.wire.messages.webhooks import (
+    ReportWebhook,
+    StopWebhook,
+    refuse_other_readers,
+    webhook_of,
+)
 from eventcloud.wire.security.tokens import Grant
 
 _BATCH_SIZE = 1000
@@ -71,7 +77,7 @@ def all_states(tables: Tables) -> list[MailboxState]:
 
 @read(subscribing.FindMailbox, inline=True, rights=["subscribe"])
 def find(
-    tables: Tables, request: subscribing.FindMailbox | subscribing.Subscribe
+    tables: Tables, request: subscribing.FindMailbox | subscribing.Subscribe | GetHoldup
 ) -> MailboxState | None:
     state = next((each for each in named(tables, [request.name]) if each.phase != "closing"), None)
     ownership.check_mailbox(state, request.grant)
@@ -118,6 +124,12 @@ def save_all(tables: Tables, states: Iterable[MailboxState]) -> None:
         rows += subscription_name(state.subscription.id), state.subscription.id, dump(state)
     sql = "INSERT INTO mailboxes {values} ON CONFLICT (id) DO UPDATE SET state = excluded.state"
     tables.db.change_many(sql, 3, rows)
+
+
+def load_rows(table: str, tables: Tables, rows: Rows) -> None:
+    """Loads a table's rows, but not those of a mailbox that is newer than the copy of them all."""
+    states = states_of(tables, list(dict.fromkeys(row[0] for row in rows)))
+    insert_rows(tables, table, [row for row in rows if row[0] in states])
 
 
 # Creating and removing
@@ -186,6 +198,8 @@ def _inherit(tables: Tables, state: MailboxState, old: MailboxState) -> MailboxS
 
 def _resume(tables: Tables, state: MailboxState, command: subscribing.Subscribe) -> MailboxState:
     if command.attachment is not None:
+        if command.attachment != state.attachment:
+            state = replace(state, webhook_error=None)
         return save(tables, replace(state, attachment=command.attachment, grant=command.grant))
     # An operator who only looks in must not revive the webhook of a revoked token.
     if command.grant != state.grant and ownership.belongs_to_holder(command.grant, state):
@@ -219,6 +233,12 @@ def stop_webhook(tables: Tables, command: StopWebhook) -> None:
     if (state := state_of(tables, command.id)) and webhook_of(state) == command.webhook:
         attachment = replace(command.webhook, stopped=True).to_attachment()
         save(tables, replace(state, attachment=attachment))
+
+
+@command(ReportWebhook, rights=["admin"])
+def report_webhook(tables: Tables, command: ReportWebhook) -> None:
+    if (state := state_of(tables, command.id)) and webhook_of(state) == command.webhook:
+        save(tables, replace(state, webhook_error=command.error))
 
 
 @command(Discard)

@@ -1,5 +1,7 @@
 """The tables that hold the events of open windows, and how far each source has come."""
 
+from functools import partial
+
 from eventcloud.peers.storage.schema import Rows, TableSpec, WithMailbox, insert_rows
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.tables import mailboxes
@@ -45,4 +47,16 @@ FRONTIERS = TableSpec(
     """,
     key="mailbox, source",
     placement=WithMailbox(),
+)
+EXPECTED = TableSpec(
+    "expected",
+    """
+        -- See `expected`.
+        CREATE TABLE expected (
+            mailbox TEXT, key TEXT, time_ms INT, is_settled INT, PRIMARY KEY (mailbox, key)
+        ) WITHOUT ROWID;
+    """,
+    key="mailbox, key",
+    placement=WithMailbox(),
+    load=partial(mailboxes.load_rows, "expected"),
 )

@@ -30,6 +30,8 @@ from eventcloud.wire.messages.timeline import CLOCK_SLACK_MS, Frontier, Timeline
 _PAGE_EVENTS = 4000
 _FRONTIER_KEPT_MS = 24 * 3600 * 1000
 _ARRIVALS = "FROM ({values}) CROSS JOIN held ON (mailbox, arrival) = (column1, column2)"
+_HEARD = """INSERT INTO expected {values} ON CONFLICT (mailbox, key)
+    DO UPDATE SET time_ms = excluded.time_ms, is_settled = 1 WHERE NOT is_settled"""
 
 HeldEvent = tuple[int, int, bytes]
 """An event's time, its arrival, and its projection as an encoded `StoredNotification`."""
@@ -49,7 +51,7 @@ def hold(
     """Stores one source's events, or counts them as dropped, and moves its frontier on."""
     mailbox, (timing, timeline) = state.subscription.id, timing_and_timeline(state)
     timeline = following_clock(tables, mailbox, timing, timeline)
-    frontier, rows = _frontier_of(tables, mailbox, source), list[object]()
+    frontier, rows, heard = _frontier_of(tables, mailbox, source), list[object](), list[object]()
     arrival, size_bytes = timeline.arrivals, timeline.held_bytes
     dropped = {"late": timeline.late, "untimed": timeline.untimed, "future": timeline.future}
     clock_ms, rewound, last_dropped = timeline.clock_ms, timeline.rewound, timeline.last_dropped
@@ -93,7 +95,9 @@ def hold(
         else:
             arrival, size_bytes = arrival + 1, size_bytes + len(encoded)
             rows += (mailbox, arrival, time_ms, 0, with_checksum(encoded))
+            heard += (mailbox, event.key, time_ms, 1) if state.subscription.options.expect else ()
     tables.db.change_many("INSERT INTO held {values}", 5, rows)
+    tables.db.change_many(_HEARD, 4, heard)
     if frontier:
         _save_frontier(tables, mailbox, source, frontier, timing)
         timeline = replace(timeline, newest=max(frontier, timeline.newest or frontier))

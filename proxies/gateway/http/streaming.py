@@ -16,17 +16,21 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from eventcloud.errors import InputError
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.sparql.results import MEDIA_TYPES
 from eventcloud.waiting import background_tasks, pulled
 
 Item = TypeVar("Item")
 
+ARROW = "application/vnd.apache.arrow.stream"
+
 # Formats by media type. Where the client likes several equally, the first wins.
 SOLUTION_FORMATS = {media_type: format for format, media_type in MEDIA_TYPES.items()} | {
     "application/json": "json",
     "application/xml": "xml",
     "text/xml": "xml",
+    ARROW: "arrow",
 }
 TRIPLE_FORMATS = {
     "text/turtle": "turtle",
@@ -50,11 +54,20 @@ _HEADERS = {"vary": "Accept", "cache-control": "no-cache"}
 _writers = trio.CapacityLimiter(inf)  # they wait on queries, which the sessions bound
 
 
-def negotiate(request: Request, formats: Mapping[str, str]) -> str:
+def negotiate(request: Request, formats: Mapping[str, str], named: str | None = None) -> str:
     """The media type that the Accept header prefers.
 
-    Its most specific range sets a type's quality.
+    Its most specific range sets a type's quality. `named` takes the header's place: a format's
+    name, the last part of a media type, or a whole one.
     """
+    if named is not None:
+        named = named.lower().replace(" ", "+")  # a + that was not percent-encoded
+        named = {"json-ld": "jsonld", "rdf": "rdfxml"}.get(named, named)
+        for media_type, format in formats.items():
+            if named in (format, media_type, media_type.partition("/")[2]):
+                return media_type
+        names = ", ".join(dict.fromkeys(formats.values()))
+        raise InputError(f"this answer has no format {named[:40]!r}; there are {names}")
     accept = ",".join(request.headers.getlist("accept")).strip().lower() or "*/*"
     qualities: dict[str, float] = {}
     for each in accept.split(",")[:_MAX_RANGES]:

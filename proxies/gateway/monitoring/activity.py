@@ -17,6 +17,7 @@ from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.session import Session
 from eventcloud.wire.messages.publishing import ListSources, SourceState
 from eventcloud.wire.messages.subscribing import MailboxState, subscription_name
+from eventcloud.wire.messages.webhooks import trouble_of
 
 _KEPT_PER_ENTRY_S = 0.0005
 _KEPT_LONGEST_S = 30.0
@@ -99,9 +100,9 @@ async def _or_refusal(listing: Awaitable[Listed]) -> Listed | AccessError:
 
 
 def most_lagging(mailboxes: list[MailboxState], count: int) -> list[MailboxState]:
-    """The `count` mailboxes with the most unacknowledged notifications."""
+    """The `count` mailboxes with the most unacknowledged notifications. Failing ones go first."""
     return heapq.nsmallest(
-        count, mailboxes, key=lambda each: (-operations.lag_of(each), name_of(each))
+        count, mailboxes, key=lambda m: (not trouble_of(m), -operations.lag_of(m), name_of(m))
     )
 
 

@@ -25,6 +25,7 @@ from eventcloud.wire.security.tls import Keys
 _TIMEOUT_S = 7.0
 """More than a status takes when a zone is silent, and less than Prometheus waits by default."""
 _LABELLED_SUBSCRIPTIONS = 50
+_LONGEST_CAUSE = 200
 
 
 async def cloud_metrics(request: Request) -> list[Metric]:
@@ -51,6 +52,7 @@ def _status_metrics(status: dict[str, Any]) -> Iterator[Metric]:
     yield _gauge("peers", "Peers in the cloud.", len(peers))
     yield _gauge("peers_up", "Peers that answer.", len(up))
     yield _gauge("peers_barred", "Peers barred for cheating.", len(status["barred"]))
+    yield from _failing_metrics(status["failing"])
     each_peer = {peer["id"]: peer["up"] for peer in peers}
     yield _gauges("peer_up", "Whether the peer answers.", "peer", each_peer)
     for name, meaning, measure in (
@@ -76,6 +78,14 @@ def _problem_metrics(status: dict[str, Any]) -> Iterator[Metric]:
     yield links
     offsets = {peer["id"]: peer["clock_offset_s"] for peer in status["peers"]}
     yield _gauges("peer_clock_offset_seconds", "Ahead of the cloud's time.", "peer", offsets)
+
+
+def _failing_metrics(failing: list[dict[str, Any]]) -> Iterator[Metric]:
+    yield _gauge("subscriptions_failing", "Ended, or with a webhook that fails.", len(failing))
+    causes = GaugeMetricFamily("eventcloud_subscription_failing", "Why.", labels=["name", "cause"])
+    for each in failing[:_LABELLED_SUBSCRIPTIONS]:
+        causes.add_metric([each["name"], each["error"][:_LONGEST_CAUSE]], 1)
+    yield causes
 
 
 def _activity_metrics(activity: Activity) -> Iterator[Metric]:

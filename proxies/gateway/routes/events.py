@@ -52,6 +52,7 @@ class _Prepared(NamedTuple):
     append: Append
     graphs: list[str]
     quads: int
+    warnings: list[str]
 
 
 async def _publish(request: Request) -> Response:
@@ -122,7 +123,7 @@ class _Preparer:
             # A retry names the same graph, so that its answer is the same.
             fresh_graph = iri(uuid.UUID(bytes=_hash(source, event.hex()), version=4).urn)
             name = f"event {place + 1}" if cloudevent.is_batch(media_type) else "body"
-            base, data = self._base, content.data
+            base, data, warnings = self._base, content.data, list[str]()
             if self._lifting:
                 payload = data.encode(errors="surrogatepass") if isinstance(data, str) else data
                 envelope = Envelope(self._lifting.options.topic, now_ms())
@@ -132,6 +133,7 @@ class _Preparer:
                     _hash(fresh_graph, digest.hex()).hex(),
                     self._graph,
                     bodies.media_type_of(content.content_type),
+                    warnings.append,
                 )
             else:
                 options = ReadingOptions(
@@ -147,7 +149,8 @@ class _Preparer:
             graphs = [c.graph[1:-1] if is_iri(c.graph) else c.graph for c in changes]
             kind = Keyed(key, event, _hash(digest.hex(), content.identity))
             append = Append(source, kind, pack(changes))
-            prepared.append(_Prepared(append, graphs, sum(len(change.added) for change in changes)))
+            count = sum(len(change.added) for change in changes)
+            prepared.append(_Prepared(append, graphs, count, warnings))
         return prepared
 
 
@@ -173,7 +176,7 @@ def _hash(*values: object) -> bytes:
 async def _post_all(session: Session, prepared: list[_Prepared]) -> list[dict[str, object]]:
     """Appends the publications in order, waits until they are stored, and gives each one's JSON."""
     answers, last = [], dict[str, int]()
-    for append, graphs, quads in prepared:
+    for append, graphs, quads, warnings in prepared:
         posted = await session.shared(Appender).append(append, until_done=len(prepared) == 1)
         if posted.differs:
             raise Refusal(
@@ -191,6 +194,7 @@ async def _post_all(session: Session, prepared: list[_Prepared]) -> list[dict[st
                 "duplicate": not posted.is_new,
             }
             | ({"rejected": posted.rejections[0].reason} if posted.rejections else {})
+            | ({"warnings": warnings} if warnings else {})
         )
     for source, sequence in last.items() if len(prepared) > 1 else ():
         await session.call(AwaitProgress(source, sequence))

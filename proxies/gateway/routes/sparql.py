@@ -28,6 +28,7 @@ _DATASET_PARAMETERS = {
     "query": ("default-graph-uri", "named-graph-uri"),
     "update": ("using-graph-uri", "using-named-graph-uri"),
 }
+_TEXT_FORMATS = {t: name for t, name in streaming.SOLUTION_FORMATS.items() if name != "arrow"}
 _DESCRIPTION = "http://www.w3.org/ns/sparql-service-description#"
 _FORMATS = "http://www.w3.org/ns/formats/"
 _RESULT_FORMATS = (
@@ -45,9 +46,9 @@ async def _answer(request: Request, operations: tuple[str, ...]) -> ASGIApp:
         raise InputError(f"give exactly one {' or '.join(operations)} parameter")
     text = _sparql_text(request, parameters, given[0])
     if given == ["query"]:
-        return streaming.CancellableResponse(
-            partial(_query, request, text, is_set(parameters, "exact"))
-        )
+        # SPARQLWrapper names some formats twice, in different ways.
+        options = is_set(parameters, "exact"), next(iter(parameters.getlist("format")), None)
+        return streaming.CancellableResponse(partial(_query, request, text, *options))
     if request.method != "POST":
         raise InputError("an update must be sent by POST")
     async with gateway_of(request).store(request) as store:
@@ -93,19 +94,26 @@ def _sparql_text(request: Request, parameters: Parameters, operation: str) -> Sp
     )
 
 
-async def _query(request: Request, query: SparqlText, exact: bool, send: Send) -> None:
+async def _query(
+    request: Request, query: SparqlText, exact: bool, named: str | None, send: Send
+) -> None:
+    every = streaming.TRIPLE_FORMATS | streaming.SOLUTION_FORMATS
     async with gateway_of(request).store(request) as store:
+        if streaming.negotiate(request, every, named) == streaming.ARROW:
+            whole = Response(await store.query_as_arrow(query), media_type=streaming.ARROW)
+            await send({"type": "http.response.start", "status": 200, "headers": whole.raw_headers})
+            await send({"type": "http.response.body", "body": whole.body, "more_body": True})
+            return
         results = await store.query(query)
-        form = results.form.upper()
-        formats = (
-            streaming.SOLUTION_FORMATS if form in ("SELECT", "ASK") else streaming.TRIPLE_FORMATS
-        )
+        form, variables, formats = results.form.upper(), results.variables, _TEXT_FORMATS
+        if form not in ("SELECT", "ASK") and named in ("csv", "tsv"):
+            form, variables = "SELECT", ("subject", "predicate", "object")
+        elif form not in ("SELECT", "ASK"):
+            formats = streaming.TRIPLE_FORMATS
         async with aclosing(results.pages()) as pages:
             first_page = await anext(pages)  # from here on, leaving the block stops the query
-            media_type = streaming.negotiate(request, formats)
-            write = partial(
-                write_results, form, formats[media_type], results.variables, exact=exact
-            )
+            media_type = streaming.negotiate(request, formats, named)
+            write = partial(write_results, form, formats[media_type], variables, exact=exact)
             more = None if results.has_one_page else pages
             await streaming.send_pages(request, send, media_type, first_page, more, write)
 

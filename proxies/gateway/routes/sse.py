@@ -98,10 +98,11 @@ class _EventStream:
     async def _stream(self, request: Request, receive: Receive, send: Send) -> None:
         gateway = gateway_of(request)
         async with gateway.session(request) as session:
-            listener = shared_listener(session)
+            peeks = "peek" in parse_options(self.given)
+            listener = Listener(session) if peeks else shared_listener(session)  # beside its reader
             inbox = await _open_inbox(listener, self.query, self.given, self.after)
             window_bytes = _IN_FLIGHT_BYTES
-            if inbox.is_named:
+            if inbox.is_named and not peeks:
                 async with gateway.own_session() as own:
                     quota_bytes = (await own.call(ChangeSettings({}))).mailbox_bytes
                 window_bytes = min(window_bytes, quota_bytes // 4)
@@ -116,7 +117,7 @@ class _EventStream:
                     await send({"type": "http.response.body"})
             finally:
                 with trio.move_on_after(_RELEASING_S, shield=True), suppress(Error):
-                    await listener.release(inbox)
+                    await (listener.close() if peeks else listener.release(inbox))
 
     async def _write(self, listener: Listener, inbox: Inbox, send: Send, window_bytes: int) -> None:
         """Writes the inbox to the stream, and acknowledges what lies a whole window behind."""
@@ -177,6 +178,12 @@ async def _open_inbox(
             "a subscription without a name ends with its connection and cannot be resumed: "
             "give it a name, or leave out Last-Event-ID to start afresh",
         )
+    if state and "peek" in parsed and query is None:
+        inbox = await listener.resume(**given)
+        if after and inbox.is_peeking:
+            after.check(session, state)
+            inbox.resume_after(after.offset)
+        return inbox
     if state:
         refuse_if_webhook(state)
     if state and (is_resuming or "replace" not in parsed):

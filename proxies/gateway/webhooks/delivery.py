@@ -20,13 +20,13 @@ from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.jobs import JobLease, TaskPerKey
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.gateway.sessions import Gateway
-from eventcloud.proxies.gateway.webhooks.security import checked_destination
 from eventcloud.proxies.gateway.webhooks.sender import GoneError, WebhookSender
 from eventcloud.proxies.subscribing.listener import Listener
+from eventcloud.proxies.subscribing.webhooks import checked_destination
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wire.messages.subscribing import FindMailbox, subscription_name
-from eventcloud.wire.messages.webhooks import StopWebhook, Webhook, webhook_of
+from eventcloud.wire.messages.webhooks import ReportWebhook, StopWebhook, Webhook, webhook_of
 
 log = logging.getLogger(__package__)
 
@@ -36,6 +36,7 @@ _SCAN_EVERY_S = 1.0
 _MAILBOXES_PER_S = 2000
 _START_OVER_S = 5.0
 _CALLS_PER_DESTINATION = 32
+_WITHOUT_A_TOKEN = "its webhook is not called, as the token that gave it is revoked or expired"
 
 
 class _Hook(NamedTuple):
@@ -94,7 +95,13 @@ class _Dispatcher:
             if not webhook or webhook.stopped or state.phase == "closing":
                 continue
             is_unnamed = subscription_name(subscription_id).startswith(UNNAMED)
-            if not is_unnamed and not operations.is_invalid(state.grant, revoked, now_ms):
+            if operations.is_invalid(state.grant, revoked, now_ms):
+                if state.webhook_error != _WITHOUT_A_TOKEN:
+                    name = subscription_name(subscription_id)
+                    await self._session.call(
+                        ReportWebhook(name, subscription_id, webhook, _WITHOUT_A_TOKEN)
+                    )
+            elif not is_unnamed:
                 try:
                     destination = checked_destination(webhook, self._allowed_hosts)
                     self._hooks.setdefault(destination, set()).add(_Hook(subscription_id, webhook))
@@ -135,7 +142,7 @@ class _Dispatcher:
                 if not state or state.subscription.id != hook.subscription_id:
                     return
                 if webhook_of(state) == hook.webhook:
-                    sender = WebhookSender(self._session, client, hook.webhook)
+                    sender = WebhookSender(self._session, client, hook.webhook, state.webhook_error)
                     try:
                         await sender.run(self._listener, self._listener.inbox_of(state))
                         return

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
@@ -13,11 +14,11 @@ import trio
 
 from eventcloud.errors import Error, MissedError, SubscriptionError, UnavailableError
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.gateway.webhooks.security import signed_headers
 from eventcloud.proxies.subscribing.inbox import Inbox, error_json
 from eventcloud.proxies.subscribing.listener import Listener
+from eventcloud.proxies.subscribing.webhooks import signed_headers
 from eventcloud.wire.messages.subscribing import Acknowledge, FindMailbox
-from eventcloud.wire.messages.webhooks import Webhook
+from eventcloud.wire.messages.webhooks import ReportWebhook, Webhook
 
 log = logging.getLogger(__package__)
 
@@ -45,9 +46,12 @@ class WebhookSender:
     session: Session
     client: httpx.AsyncClient
     webhook: Webhook
+    reported: str | None
+    """The `webhook_error` that the mailbox has."""
 
     async def run(self, listener: Listener, inbox: Inbox) -> None:
         """Returns when the subscription has ended or is gone. Raises `GoneError` on a 410."""
+        await self._report(inbox, self.reported or "")
         inbox.warn = None  # a summary of dropped events goes out as `missed`
         listener.listen(inbox)
         try:
@@ -79,8 +83,17 @@ class WebhookSender:
         while failure := await self._post(message_id, body):
             wait_s = max(pause_s, failure.retry_after_s)
             log.warning("the webhook of %r %s; next try in %g s", inbox.name, failure.cause, wait_s)
+            if pause_s > _FIRST_RETRY_S or failure.retry_after_s:  # once may be chance
+                await self._report(inbox, f"its webhook {failure.cause}, and is being tried again")
             await trio.sleep(wait_s)
             pause_s = min(2 * pause_s, _LONGEST_RETRY_S)
+        await self._report(inbox, "")
+
+    async def _report(self, inbox: Inbox, error: str) -> None:
+        if error != self.reported:
+            with trio.move_on_after(_RELEASING_S), suppress(UnavailableError):
+                await self.session.call(ReportWebhook(inbox.name, inbox.id, self.webhook, error))
+                self.reported = error
 
     async def _post(self, message_id: str, body: bytes) -> _Failure | None:
         """Makes one attempt. Returns what went wrong, if anything did."""
@@ -94,7 +107,7 @@ class WebhookSender:
                     failure = self._failure_in(answer)
                     await _skip_body(answer)
             except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
-                failure = failure and failure._replace(cause=f"failed with {type(error).__name__}")
+                failure = failure and failure._replace(cause=_cause_of(error))
         return failure
 
     def _failure_in(self, answer: httpx.Response) -> _Failure | None:
@@ -104,6 +117,23 @@ class WebhookSender:
             return None
         now_s = self.session.environment.now_ms() / 1000
         return _Failure(f"answered {answer.status_code}", retry_after_s(answer.headers, now_s))
+
+
+def _cause_of(error: Exception) -> str:
+    """Never the URL or the answer, either of which may hold a secret."""
+    inner: BaseException | None = error
+    while inner and not (isinstance(inner, OSError) and inner.strerror):
+        inner = (
+            inner.exceptions[0]
+            if isinstance(inner, BaseExceptionGroup)
+            else inner.__cause__ or inner.__context__
+        )
+    reason = (
+        os.strerror(inner.errno)
+        if isinstance(inner, ConnectionError) and inner.errno
+        else getattr(inner, "strerror", "")
+    )
+    return f"failed with {type(error).__name__}" + (f" ({reason[:200]})" if reason else "")
 
 
 async def _skip_body(answer: httpx.Response) -> None:

@@ -14,7 +14,7 @@ from itertools import chain
 
 from eventcloud.errors import InputError
 from eventcloud.lifting.filling import Lifting
-from eventcloud.lifting.inputs import Lifted, open_lifted
+from eventcloud.lifting.inputs import Lifted, open_lifted, quads_of
 from eventcloud.lifting.templates import Template
 from eventcloud.limits import Limits
 from eventcloud.proxies.connection.inputs import Contexts, in_graph
@@ -114,8 +114,9 @@ class FileReader:
         """A function that gives the quads of all the files. Lifted ones can be read only once."""
         if self.lifting:
             lifted = [self.lifted(file, limits) for file in files]
-            events = (each.events(secrets.token_hex(16), graph or DEFAULT_GRAPH) for each in lifted)
-            quads = chain.from_iterable(chain.from_iterable(events))
+            quads = chain.from_iterable(
+                quads_of(each, secrets.token_hex(16), graph or DEFAULT_GRAPH) for each in lifted
+            )
             return lambda: quads
         documents = [self.document(file, limits) for file in files]
         return lambda: (quad for each in documents for quad in in_graph(each.quads(), graph))

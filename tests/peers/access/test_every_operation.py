@@ -101,6 +101,8 @@ CALLS = {
 
 RDF = {"content": TRIPLE, "headers": {"content-type": "text/turtle"}}
 ASKING = {"params": {"query": QUERY}}
+SPAN = {"from": "2026-01-01T00:00:00Z", "to": "2026-01-02T00:00:00Z"}
+JOINING = "ASK { ?s ?p ?o GRAPH <urn:rooms> { ?s ?p [] } }"
 OWN = f"/subscriptions/{NAME}"
 ROUTES = {
     "GET /sparql": ("read", False, ASKING),
@@ -126,6 +128,9 @@ ROUTES = {
     f"POST {OWN}-group/done": ("subscribe", False, {"json": {"batch": "old-0"}}),
     f"POST {OWN}-group/release": ("subscribe", False, {"json": {"batch": "old-1"}}),
     f"POST {OWN}-group/renew": ("subscribe", False, {"json": {"batch": "old-1"}}),
+    f"GET {OWN}/why": ("subscribe", False, {}),
+    f"POST {OWN}-counts/recompute": ("subscribe read write", False, {"params": SPAN}),
+    "POST /match": ("read", False, RDF | {"params": {"query": JOINING}}),
     f"DELETE {OWN}": ("subscribe", False, {}),
     "GET /status": ("read", False, {}),
     "GET /sources": ("read|write", False, {}),
@@ -151,6 +156,9 @@ class Trial:
         cloud.revoke(self.revoked)
         self.owner = cloud.connect(self.token())
         self.owner.subscriber().subscribe(QUERY, name=f"{NAME}-group", group=True).close()
+        counts = "CONSTRUCT { [] <urn:n> ?n } { SELECT (COUNT(*) AS ?n) { ?s <urn:at> ?t } }"
+        options = {"window": "1h", "time_property": "urn:at", "publish_as": self.holder}
+        self.owner.subscriber().subscribe(counts, name=f"{NAME}-counts", **options).close()
         self.http = httpx.Client(base_url=cloud.url, verify=cloud.https_context(), trust_env=False)
 
     def close(self):

@@ -93,7 +93,7 @@ def test_applying_again_or_applying_the_export_changes_nothing(cloud, cli, http,
         cloud.backup(cli.folder / "backup")
         other.restore(cli.folder / "backup")
         assert other.export() == exported
-        assert [each["state"] for each in other.status()["bridges"]] == ["not running"] * 2
+        assert [each["state"] for each in other.status()["bridges"]] == ["paused"] * 2
         with pytest.raises(eventcloud.RejectedError):
             other.publisher("parking/1").publish({"v": 2}, template="reading").wait()
 

@@ -206,3 +206,21 @@ def test_the_guides_site_comes_back_by_itself_with_no_reading_lost(tmp_path):
         assert '"97.5"' in receiver.stdout.readline()
         wait_until(lambda: cli.count("-p", "a", "-o", "sosa:Observation") == 402)
         assert cli("apply", "-", "--prune", stdin=cli("export").stdout).stderr == "no changes\n"
+
+
+def test_a_restored_copy_takes_no_messages_until_it_is_told_to(tmp_path):
+    with (
+        Mosquitto(tmp_path) as broker,
+        eventcloud.local(peers=1, allow_hosts=["127.0.0.1"]) as copy,
+    ):
+        with eventcloud.local(peers=1, allow_hosts=["127.0.0.1"]) as original:
+            original.apply(declared := site(broker.url("t/+")))
+            original.backup(tmp_path / "backup")
+            copy.restore(tmp_path / "backup")
+            for value in range(6):
+                broker.publish([("t/a", b'{"v": %d}' % value)])
+                time.sleep(0.25)  # as long as the copy would take to connect
+            wait_until(lambda: values(original) == list(range(6)))
+        broker.publish([("t/a", b'{"v": 9}')])
+        assert copy.apply(declared)[0]["notes"] == ["it is running"]
+        wait_until(lambda: 9 in values(copy))

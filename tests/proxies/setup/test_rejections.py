@@ -111,3 +111,32 @@ def test_sources_come_in_pages(cloud, cli, http):
             response.links.get("next"),
         )
     assert found == [names[:2], names[2:4], names[4:]]
+
+
+def test_a_shape_checks_schema_org_in_either_spelling_and_knows_its_severities(cloud):
+    site = '[shapes.s]\nsources = "org"\nshapes = "[] sh:targetClass schema:Event; sh:property %s."'
+    with pytest.raises(eventcloud.InputError, match=r"not <.*shacl#warning>"):
+        cloud.apply(site % "[ sh:path schema:name ; sh:severity sh:warning ]")
+    cloud.apply(site % "[ sh:path schema:name ; sh:minCount 1 ]")
+    publisher, event = cloud.publisher("org"), "[] a <http://schema.org/Event> %s ."
+    publisher.publish(event % '; <http://schema.org/name> "fair"', "turtle").wait()
+    with pytest.raises(eventcloud.RejectedError):
+        publisher.publish(event % "", "turtle").wait()
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [('after = 30\nsource = "a"', "its unit"), ('after = "1d"\nsource = "a/+"', "MQTT")],
+)
+def test_an_expiry_rule_that_would_surprise_is_refused(cloud, rule, cause):
+    with pytest.raises(eventcloud.InputError, match=cause):
+        cloud.apply(f"[[expire]]\n{rule}")
+
+
+def test_no_record_is_lost_in_silence(cloud, cli):
+    template = cli.file("t.ttl", f"<urn:{cli.name}:{{id}}> <urn:v> {{v}} .")
+    lines = '{"id": 1, "v": 1}\n{"v": 2}\n'
+    assert "1 record gave no event" in cli("put", "-", "--template", template, stdin=lines).stderr
+    process = cli.start("publish", "-", "--template", template, "--source", cli.name)
+    process.communicate(f"{lines}garbage\n")
+    assert (process.returncode, cloud.sources(cli.name)[0]["sequence"]) == (2, 1)

@@ -18,6 +18,8 @@ class InferenceJoinPlan(JoinPlan, frozen=True, kw_only=True):
 
     projected_patterns: list[Pattern]
     inferred_patterns: list[Pattern]
+    written: JoinPlan
+    """The plan without them."""
 
 
 def follow_vocabulary(plan: SubscriptionPlan | TimedPlan) -> SubscriptionPlan | TimedPlan:
@@ -35,4 +37,6 @@ def follow_vocabulary(plan: SubscriptionPlan | TimedPlan) -> SubscriptionPlan | 
     of_events = [with_inference(each.selection, each.watched)[0] for each in plan.event_plans]
     plans = [plan_selection(each) for each in of_events]
     fields = asdict(replace(plan, patterns=patterns, selection=selection, event_plans=plans))
-    return InferenceJoinPlan(**fields, projected_patterns=covering, inferred_patterns=inferred)
+    return InferenceJoinPlan(
+        **fields, projected_patterns=covering, inferred_patterns=inferred, written=plan
+    )

@@ -8,14 +8,23 @@ The subscription's time serves to wait: in a recording it is the recording's, an
 """
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import Literal
 
 from eventcloud.rdf.terms import Term
-from eventcloud.sparql.continuous.windows.operators import Firing, TimedEvent, TimedOperator
-from eventcloud.sparql.continuous.windows.plan import KeyedPlan
+from eventcloud.sparql.continuous.builtins import time_term
+from eventcloud.sparql.continuous.windows.operators import (
+    Firing,
+    TimedEvent,
+    TimedOperator,
+    joining_operator,
+)
+from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan, TimedPlan
+from eventcloud.sparql.expressions.functions import OF_THE_WINDOW
+from eventcloud.sparql.inputs import QueryInputs
+from eventcloud.sparql.steps import Evaluation, Row
 from eventcloud.timing import HISTORY_AGE_MS, LIVE_LAG_MS, MIN_TIME_MS
 
 _Key = Term | None
@@ -41,7 +50,7 @@ class _Keyed(TimedOperator):
 
     def __init__(self, plan: KeyedPlan, quiet_ms: int) -> None:
         super().__init__(plan)
-        self._quiet_ms = quiet_ms
+        self._quiet_ms, self._plan = quiet_ms, plan
         self._keys: dict[_Key, _KeyState] = {}
         self._sorting: list[tuple[int, int, TimedEvent, _KeyState]] = []
         """A heap of when each unsorted event has waited out the lateness, at the earliest."""
@@ -57,6 +66,13 @@ class _Keyed(TimedOperator):
     def _fall_quiet(self, state: _KeyState) -> Iterator[Firing]:
         """Called when a key has sent nothing for `quiet_ms`."""
         raise NotImplementedError
+
+    def solutions(
+        self, firing: Firing, inputs: QueryInputs, background: object
+    ) -> Evaluation[list[Row]]:
+        yield from ()
+        assert isinstance(firing.rows, list)
+        return [with_window(self._plan, row, firing.window) for row in firing.rows]
 
     @property
     def due_ms(self) -> int | None:
@@ -132,6 +148,21 @@ class _Keyed(TimedOperator):
     def _since(self, event: TimedEvent, state: Literal["silent", "held"]) -> Firing:
         end_ms = event.own_ms + self.timing.size
         return Firing(event, event.own_ms, end_ms, [event.projection[0][:-1]], state)
+
+
+def with_window(plan: KeyedPlan, row: Row, window: Mapping[str, int]) -> Row:
+    """The solution, with ?_windowStart and ?_windowEnd if it shows those."""
+    names = (f"?{name}" for name in plan.variables)
+    return tuple(
+        term or (time_term(window[name]) if name in window else None)
+        for name, term in zip(names, row, strict=True)
+    )
+
+
+def row_of_missed(plan: KeyedPlan, key: Term, span: tuple[int, int]) -> Row:
+    """The solution for an expected key that never reported. Nothing else is known of it."""
+    row = tuple(key if f"?{name}" == plan.timing.key else None for name in plan.variables)
+    return with_window(plan, row, dict(zip(OF_THE_WINDOW, span, strict=True)))
 
 
 def _is_recorded(event: TimedEvent, time_ms: int) -> bool:
@@ -230,3 +261,12 @@ class Episodes(_Keyed):
         if not state.first:
             self._forget(state)
         return iter(())
+
+
+def operator_of(
+    plan: TimedPlan, released: int = 0, created_ms: int = 0, upgraded_ms: int = MIN_TIME_MS
+) -> TimedOperator:
+    """The operator for any timed plan but that of `latest`."""
+    if isinstance(plan, JoinPlan):
+        return joining_operator(plan, released, created_ms, upgraded_ms)
+    return Silence(plan) if plan.condition is None else Episodes(plan, upgraded_ms)

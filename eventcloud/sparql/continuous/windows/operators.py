@@ -14,11 +14,15 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from eventcloud.rdf.terms import Quad, Term
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term
+from eventcloud.sparql.continuous.builtins import with_values
+from eventcloud.sparql.continuous.vocabulary.inference import with_inferred_scans
 from eventcloud.sparql.continuous.windows.contents import WindowContents
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, TimedPlan
 from eventcloud.sparql.continuous.windows.projections import UNNAMED_EVENT, Projection
+from eventcloud.sparql.expressions.functions import OF_THE_WINDOW
 from eventcloud.sparql.inputs import QueryInputs
+from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Row
 from eventcloud.timing import MIN_TIME_MS
 
@@ -60,6 +64,11 @@ class Firing(NamedTuple):
     rows: list[Row] | Callable[[QueryInputs], Evaluation[list[Row]]]
     state: Literal["silent", "held", "cleared"] | None = None
 
+    @property
+    def window(self) -> dict[str, int]:
+        """By the names of the built-in variables."""
+        return dict(zip(OF_THE_WINDOW, (self.start_ms, self.end_ms), strict=True))
+
 
 class TimedOperator:
     """The base of the operators: a deterministic state machine over a subscription's events."""
@@ -92,9 +101,19 @@ class TimedOperator:
         """Takes the next event. The caller has called `reach` with the event's time."""
         raise NotImplementedError
 
+    def solutions(
+        self, firing: Firing, inputs: QueryInputs, background: object
+    ) -> Evaluation[list[Row]]:
+        """Those of the latest firing. `background` must change whenever a stored graph does."""
+        raise NotImplementedError
+
     def quads(self) -> list[Quad]:
         """The quads behind the latest firing."""
         return []
+
+    def graph_count(self) -> int:
+        """How many graphs those are in."""
+        return 0
 
 
 def joining_operator(
@@ -114,18 +133,37 @@ class _Joining(TimedOperator):
     def __init__(self, plan: JoinPlan) -> None:
         super().__init__(plan)
         self._events: deque[TimedEvent] = deque()
-        self._contents = WindowContents(plan)
+        self._contents = WindowContents(plan, slides=plan.timing.step < plan.timing.size)
+        self._newest: dict[Term, TimedEvent] = {}
+        """Each graph's latest event."""
+
+    def solutions(
+        self, firing: Firing, inputs: QueryInputs, background: object
+    ) -> Evaluation[list[Row]]:
+        def event_in(graph: Term) -> tuple[str, int] | None:
+            event = self._newest.get(DEFAULT_GRAPH if graph == UNNAMED_EVENT else graph)
+            return (event.source, event.own_ms) if event else None
+
+        assert not isinstance(firing.rows, list)
+        self._contents.background = background
+        return with_inferred_scans(firing.rows(with_values(inputs, event_in, firing.window)))
+
+    def graph_count(self) -> int:
+        return len(self._newest)
 
     def quads(self) -> list[Quad]:
         return [(*q[:3], "") if q[3] == UNNAMED_EVENT else q for q in self._contents.quads]
 
     def _add(self, event: TimedEvent) -> list[Quad]:
         self._events.append(event)
+        self._newest[event.graph] = event
         return self._contents.add(event.quads)
 
     def _release_oldest(self) -> None:
         event = self._events.popleft()
         self._contents.remove(event.quads)
+        if self._newest.get(event.graph) is event:
+            del self._newest[event.graph]
         self.released.append(event.arrival)
 
     def _release_before(self, time_ms: int) -> None:
@@ -142,6 +180,10 @@ class _TimeWindows(_Joining):
         self._wants_empty = plan.wants_empty
         self._first_end_ms = self.timing.end_of_window_after(created_ms + self.timing.size - 1)
         """Of the first window that the subscription has watched from its start."""
+        self._shorter = [
+            (g, ms, deque[TimedEvent](), WindowContents(plan)) for g, ms in plan.shorter
+        ]
+        """For each graph that looks back less far: how far, and the events that it still sees."""
 
     @property
     def due_ms(self) -> int | None:
@@ -159,10 +201,17 @@ class _TimeWindows(_Joining):
             if self._is_long_empty(time_ms):
                 end_ms = self.timing.closed_by(time_ms)
             last = self._events[-1] if self._events else _no_event(end_ms)
-            yield Firing(last, start_ms, end_ms, self._contents.solutions)
+            solutions = partial(self._contents.solutions, shorter=self._shorter_views(end_ms))
+            yield Firing(last, start_ms, end_ms, solutions)
             self._reached_ms = end_ms
             self._release_before(start_ms + self.timing.step)
         self._reached_ms = time_ms
+
+    def _shorter_views(self, end_ms: int) -> dict[str, QuadSet]:
+        for _, length_ms, events, contents in self._shorter:
+            while events and events[0].time_ms < end_ms - length_ms:
+                contents.remove(events.popleft().quads)
+        return {graph: contents.quads for graph, _, _, contents in self._shorter}
 
     def _is_long_empty(self, time_ms: int) -> bool:
         """Whether very many empty windows lie ahead.
@@ -174,8 +223,13 @@ class _TimeWindows(_Joining):
 
     def take(self, event: TimedEvent) -> Iterator[Firing]:
         self._add(event)
+        for _, _, events, contents in self._shorter:
+            events.append(event)
+            contents.add(event.quads)
         # With a step longer than the window, it may lie between two.
-        self._release_before(self.timing.end_of_window_after(event.time_ms) - self.timing.size)
+        end_ms = self.timing.end_of_window_after(event.time_ms)
+        self._release_before(end_ms - self.timing.size)
+        self._shorter_views(end_ms)
         return iter(())
 
 
@@ -245,4 +299,5 @@ class _WithinUnless(_Joining):
     def take(self, event: TimedEvent) -> Iterator[Firing]:
         self._undecided.append(event)
         self._later.add(event.quads)
+        self._newest.setdefault(event.graph, event)
         return iter(())

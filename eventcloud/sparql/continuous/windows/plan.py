@@ -11,8 +11,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError
-from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Term, is_iri
+from eventcloud.rdf.prefixes import COMMON_PREFIXES
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Term, iri, is_iri
 from eventcloud.sparql.continuous import subscription
+from eventcloud.sparql.continuous.builtins import BuiltinBinder, builtins_in
 from eventcloud.sparql.continuous.fragments import IsEvent, coverage, event_test, graphs_read
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_selection
 from eventcloud.sparql.continuous.windows.absence import (
@@ -24,11 +26,20 @@ from eventcloud.sparql.engine import algebra
 from eventcloud.sparql.engine.blocks import block_of
 from eventcloud.sparql.engine.translate import translate
 from eventcloud.sparql.expressions.analysis import is_variable
+from eventcloud.sparql.expressions.functions import OF_THE_EVENT, OF_THE_WINDOW
 from eventcloud.sparql.syntax import tree
 from eventcloud.sparql.syntax.tree import GraphBlock, Group, Query, Select
 from eventcloud.timing import Timing
 
 _EVENT, _LATER = "?.event", "?.later"
+_USUAL_TIME_PROPERTIES = tuple(
+    iri(COMMON_PREFIXES[prefix] + name)
+    for prefix, name in (
+        ("sosa", "resultTime"),
+        ("saref", "hasTimestamp"),
+        ("ngsi-ld", "observedAt"),
+    )
+)
 _NEVER = "it can never fire: "
 
 
@@ -52,6 +63,8 @@ class JoinPlan(Struct, frozen=True):
     """Whether those go back a whole span. Otherwise just the event in question is kept."""
     refusal: str = ""
     """Why it may not be subscribed to. It is still planned, as format 2 may have stored it."""
+    shorter: tuple[tuple[str, int], ...] = ()
+    """The graphs that look back less far than the window is long, each with how far."""
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -59,7 +72,7 @@ class JoinPlan(Struct, frozen=True):
 
 
 class KeyedPlan(Struct, frozen=True):
-    """The plan for silences or episodes.
+    """The plan for silences, episodes or `latest`.
 
     A projection is a solution, with its key as a last column.
     """
@@ -71,6 +84,8 @@ class KeyedPlan(Struct, frozen=True):
     condition: SubscriptionPlan | None
     """For episodes, the whole query. `activity` is then the query without its filters."""
     refusal: str = ""
+    time_column: int | None = None
+    """For `latest`, where a solution has its own time, if the query reads that."""
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -81,21 +96,38 @@ TimedPlan = JoinPlan | KeyedPlan
 
 
 def plan_timed(query: Query, timing: Timing, name: str) -> TimedPlan:
-    select = subscription.select_of(query, name)
-    return _keyed(select, timing, name) if timing.key else _joining(select, timing, name)
+    builtins = builtins_in(query, timing.key)
+    select = subscription.select_of(query, name, builtins)
+    return (_keyed if timing.key else _joining)(select, timing, name, builtins)
 
 
-def _keyed(select: Select, timing: Timing, name: str) -> KeyedPlan:
+def time_properties(timing: Timing) -> tuple[Term, ...]:
+    """Where `latest` looks for a reading's time."""
+    return (timing.time_property,) if timing.time_property else _USUAL_TIME_PROPERTIES
+
+
+def _keyed(select: Select, timing: Timing, name: str, builtins: frozenset[str]) -> KeyedPlan:
+    for each in builtins.intersection(OF_THE_WINDOW):  # which are filled in as it fires
+        if timing.kind == "latest" or each in (
+            timing.key,
+            *tree.walk(replace(select, variables=())),
+        ):
+            raise InputError(f"{name}: with a key, {each} can only be shown, by `silent` or `for`")
     keys = None if select.keys is None else [key.variable for key in select.keys]
-    if timing.key not in (*select.variables, *(select.where.variables if keys is None else keys)):
+    in_scope = *select.variables, *builtins, *(select.where.variables if keys is None else keys)
+    if timing.key not in in_scope:
         raise InputError(f"{name}: the key {timing.key} is not a variable of the query")
     bound = (
+        *builtins,
         *select.where.variables,
         *(b.variable for b in (*select.bindings, *(select.keys or ()))),
     )
     is_bound = timing.key in bound or (select.values and timing.key in select.values.variables)
     limit = select.limit if select.variables else None  # an ASK would give only one of the keys
-    select = replace(select, variables=(*select.variables, timing.key), limit=limit)
+    times = _time_variables(select, timing) if timing.kind == "latest" and keys is None else []
+    columns = tuple(dict.fromkeys([*select.variables, *times]))
+    select = replace(select, variables=(*columns, timing.key), limit=limit)
+    select = BuiltinBinder(builtins.intersection(OF_THE_EVENT), name).bound(select)
     whole = activity = plan_selection(translate(select), name)
     if timing.kind == "episode":
         unconditional = replace(select, where=_without_filters(select.where), having=())
@@ -103,7 +135,15 @@ def _keyed(select: Select, timing: Timing, name: str) -> KeyedPlan:
     patterns = [fragment.pattern for fragment in activity.fragments]
     reason = why_never_fires(whole.selection) if is_bound else f"nothing binds its key {timing.key}"
     condition = whole if timing.kind == "episode" else None
-    return KeyedPlan(timing, patterns, activity, condition, reason and _NEVER + reason)
+    time_column = columns.index(times[0]) if len(times) == 1 else None
+    return KeyedPlan(timing, patterns, activity, condition, reason and _NEVER + reason, time_column)
+
+
+def _time_variables(select: Select, timing: Timing) -> list[str]:
+    groups = (part for part in tree.walk(select.where) if isinstance(part, tree.Triples))
+    patterns = (pattern for group in groups for pattern in group.patterns)
+    found = {o: None for _, p, o in patterns if p in time_properties(timing)}
+    return [each for each in found if each in select.where.variables]
 
 
 def _without_filters(group: Group) -> Group:
@@ -118,9 +158,12 @@ def _without_filters(group: Group) -> Group:
     return Group(elements, [], group.variables)
 
 
-def _joining(select: Select, timing: Timing, name: str) -> JoinPlan:
+def _joining(select: Select, timing: Timing, name: str, builtins: frozenset[str]) -> JoinPlan:
     written = subscription.graph_variables(translate(select), name)
     select, outside = _with_events_named(select, written, timing)
+    events = Negations(select).present
+    events = list(filter(is_variable, events)) or events
+    select = BuiltinBinder(builtins, name, events).bound(select)
     selection, negations = translate(select), Negations(select)
     watched = subscription.watched_by(selection)
     is_event = event_test(watched)
@@ -128,6 +171,8 @@ def _joining(select: Select, timing: Timing, name: str) -> JoinPlan:
     takes_default_graph = outside == _EVENT and len(written) < 2
     event_plans = _event_plans(selection, is_event)
     plan = JoinPlan(timing, patterns, selection, watched, event_plans, takes_default_graph)
+    if timing.lengths:
+        plan = replace(plan, shorter=_shorter(selection, dict(timing.lengths), written, name))
     present = list(filter(is_event, negations.present))
     absent = list(filter(is_event, negations.absent))
     reason = why_never_fires(selection) if patterns else "it has no pattern for an event to match"
@@ -138,6 +183,19 @@ def _joining(select: Select, timing: Timing, name: str) -> JoinPlan:
     elif absent and timing.kind == "within":
         plan = _waiting(plan, negations, absent, len(present))
     return replace(plan, refusal=_NEVER + reason) if reason else plan
+
+
+def _shorter(
+    selection: algebra.Selection, lengths: dict[str, int], written: list[str], name: str
+) -> tuple[tuple[str, int], ...]:
+    for unknown in lengths.keys() - {"", *written}:
+        raise InputError(f"{name}: `window` names {unknown}, which is no GRAPH variable of it")
+    aliases = subscription.graph_aliases(selection)
+    graphs = filter(is_variable, graphs_read(selection))
+    own = {graph: lengths.get(aliases.get(graph, graph), lengths.get("", 0)) for graph in graphs}
+    if not all(own.values()):
+        raise InputError(f"{name}: `window` needs a length for its other events, as in 5m,?a=1h")
+    return tuple((graph, ms) for graph, ms in own.items() if ms < max(lengths.values()))
 
 
 def _waiting(plan: JoinPlan, negations: Negations, absent: list[str], events: int) -> JoinPlan:

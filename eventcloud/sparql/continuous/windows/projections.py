@@ -52,6 +52,11 @@ def time_of(change: Change, time_property: Term) -> Evaluation[int | None]:
     if not values and change.version > 1:
         page = yield Scan([(None, p, None, change.graph) for p in spellings], view="after")
         values = [quad[2] for quad in page.quads]
+    return milliseconds_of(values)
+
+
+def milliseconds_of(values: Iterable[Term]) -> int | None:
+    """The latest of the times that these terms mean, if any does."""
     times_ms = [1000 * each for each in map(seconds_of, values) if each is not None]
     # To the microsecond first: a double's last bit must not move an event across a boundary.
     return max(
@@ -76,10 +81,10 @@ def _keyed_projections(
     plan: KeyedPlan, change: Change, inputs: QueryInputs
 ) -> Evaluation[list[Projection]]:
     event = IndexedEvent(change.graph, change.added)
-    seen = _by_key((yield from _solutions(plan.activity, change, event, inputs)))
+    seen = _by_key((yield from solutions_of(plan.activity, change, inputs, event)))
     if plan.condition is None or not seen:
         return [[row] for row in seen.values()]
-    holding = _by_key((yield from _solutions(plan.condition, change, event, inputs)))
+    holding = _by_key((yield from solutions_of(plan.condition, change, inputs, event)))
     return [[holding[key]] if key in holding else [row, ()] for key, row in seen.items()]
 
 
@@ -87,13 +92,13 @@ def _by_key(rows: list[Row]) -> dict[Term, Row]:
     return {row[-1]: row for row in rows if row[-1]}
 
 
-def _solutions(
-    plan: SubscriptionPlan, change: Change, event: IndexedEvent, inputs: QueryInputs
+def solutions_of(
+    plan: SubscriptionPlan, change: Change, inputs: QueryInputs, event: IndexedEvent | None = None
 ) -> Evaluation[list[Row]]:
     """The solutions of the publication alone, as a repeat is a sign of life; else those it
     completes.
     """
-    rows = yield from match_event(plan, event, inputs)
+    rows = yield from match_event(plan, event or IndexedEvent(change.graph, change.added), inputs)
     if rows or change.version == 1:
         return rows
     return (yield from match_extension(plan, change.graph, change.added, [], inputs))

@@ -9,17 +9,20 @@ only to keep apart the rows that might differ, and where in doubt it falls back 
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import tzinfo
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from eventcloud.rdf.terms import XSD, iri
 from eventcloud.sparql.budget import Budget
-from eventcloud.sparql.engine.columns.arrays import Floats, Key, Mask, key_of
+from eventcloud.sparql.engine.columns.arrays import Floats, Key, Mask, group, key_of
 from eventcloud.sparql.engine.columns.batches import Column
 from eventcloud.sparql.engine.columns.dictionary import Facts
 from eventcloud.sparql.engine.columns.text_signatures import text_signature
 from eventcloud.sparql.engine.streams import Task
+from eventcloud.sparql.expressions import buckets
 from eventcloud.sparql.expressions.analysis import (
     Expression,
     Variable,
@@ -27,7 +30,9 @@ from eventcloud.sparql.expressions.analysis import (
     parts,
     variables_of,
 )
+from eventcloud.sparql.expressions.strings import simple
 from eventcloud.sparql.expressions.times import DAY_S
+from eventcloud.sparql.expressions.values import VALUES, ExpressionError
 from eventcloud.sparql.typed import ZONE_SPELLINGS, Kind, facts_of
 
 _COMPARISONS = "<", "<=", ">", ">=", "=", "!="
@@ -102,6 +107,9 @@ class Signatures:
             steps = np.floor(np.floor(local_s) / step_s) if step_s else local_s
             is_sure = _is_time(facts.kinds) & (steps == np.floor(steps))
             return self._unless_unsure(steps % period if period else steps, is_sure, names, facts)
+        if operator == buckets.BUCKET and facts and names == [first]:
+            with suppress(ExpressionError):
+                return self._buckets(facts, names, *operands[1:])
         if operator in _COMPARISONS:
             return self._comparison(first, operands[1], names)
         if operator in _ROUNDINGS and (estimate := self._estimate(first)):
@@ -111,6 +119,25 @@ class Signatures:
             is_sure &= abs(estimate.values) > estimate.errors  # a double's zero has a sign
             return self._unless_unsure(2 * whole + (estimate.values < 0), is_sure, names)
         return None
+
+    def _buckets(
+        self, facts: Facts, names: list[Variable], size: Any, zone: Any = None
+    ) -> list[Key] | None:
+        """A bucket follows from the zone's offset, and the step that the local time lies in."""
+        if not (isinstance(size, str) and isinstance(zone, str | None)):
+            return None
+        step_s = buckets.checked_size(VALUES[size]).length_s or DAY_S
+        is_sure = _is_time(facts.kinds) & (step_s == int(step_s) < _LARGEST)
+        seconds, offsets = np.where(is_sure, np.floor(facts.magnitudes), 0), np.zeros(1)
+        if zone:
+            clock, days = buckets.zone_named(simple(VALUES[zone])), seconds // DAY_S
+            of_row, first_rows = group([key_of(days)], len(days))
+            self._budget.charge(len(first_rows))
+            starts_s = (int(day) * DAY_S for day in days[first_rows])
+            offsets = np.array([_steady_offset_s(clock, each) for each in starts_s])[of_row]
+            is_sure &= offsets == offsets
+        keys = self._unless_unsure(np.floor((seconds + offsets) / float(step_s)), is_sure, names)
+        return keys and [*keys, key_of(np.where(is_sure, offsets, 0))] if zone else keys
 
     def _comparison(self, left: Any, right: Any, names: list[Variable]) -> list[Key] | None:
         if isinstance(left, str) and isinstance(right, str):
@@ -162,6 +189,12 @@ class Signatures:
         return total
 
 
+def _steady_offset_s(zone: tzinfo, start_s: int) -> float:
+    """That of a whole day, or NaN if the clocks change in it."""
+    first, last = (buckets.offset_at(zone, each) for each in (start_s, start_s + DAY_S))
+    return first if first == last else np.nan
+
+
 def _calculated(symbol: str, left: _Estimate, right: _Estimate) -> _Estimate:
     (a, a_error), (b, b_error) = left, right
     if symbol in "+-":
@@ -197,7 +230,7 @@ def _is_exact_number(kinds: Any) -> Mask:
     return (kinds >= int(Kind.INTEGER)) & (kinds <= int(Kind.DOUBLE))  # type: ignore[no-any-return]
 
 
-_TYPED_OPERATORS = {*_COMPARISONS, *_OF_THE_KIND[1:], *_ROUNDINGS, *_TIME_FIELDS}
+_TYPED_OPERATORS = {*_COMPARISONS, *_OF_THE_KIND[1:], *_ROUNDINGS, *_TIME_FIELDS, buckets.BUCKET}
 
 
 def _reads_facts(expression: Expression) -> bool:

@@ -1,19 +1,61 @@
-"""Checks a webhook's URL and secret, and signs its calls as Standard Webhooks specifies."""
+"""Gives a subscription its webhook, and signs the calls as Standard Webhooks specifies."""
 
 import hmac
 from base64 import b64decode, b64encode
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from secrets import token_bytes
+from typing import Any
 
 import httpx
 
 from eventcloud.errors import AccessError, InputError
-from eventcloud.wire.messages.webhooks import Webhook
+from eventcloud.proxies.admin.operations import find_mailbox
+from eventcloud.proxies.connection.arguments import check_type
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.subscribing.inbox import Inbox
+from eventcloud.proxies.subscribing.opener import Opener
+from eventcloud.subscription_options import OPTIONS, parse_options, spelling
+from eventcloud.wire.messages.webhooks import Webhook, webhook_of
 from eventcloud.wire.security.hosts import destination, is_allowed
 
 _PREFIX = "whsec_"
+_FOR_READERS = {"trust", *(name for name, option in OPTIONS.items() if option.for_reader)}
 _LONGEST_URL = 2048
 _LONGEST_SECRET = 256
+
+
+def webhook_for(url: str, secret: str | None, held: Webhook | None) -> tuple[Webhook, str | None]:
+    """The webhook, and its secret if that is new. It keeps its old one while its URL stays."""
+    checked_url(url)
+    if held and (secret == held.secret if secret else url == held.url):
+        return Webhook("webhook", url, held.secret), None
+    made_up = None if secret is not None else new_secret()
+    return Webhook("webhook", url, made_up or checked_secret(secret or "")), made_up
+
+
+async def subscribe_webhook(
+    opener: Opener, query: str, url: str, secret: str | None, given: Mapping[str, Any]
+) -> tuple[Inbox, str | None]:
+    """Subscribes for a gateway to deliver. Also returns the secret, if it made one up."""
+    check_type("webhook", url, str, "a URL")
+    check_type("secret", secret, str | None, "text")
+    for name in (n for n, each in given.items() if each is not None and n in _FOR_READERS):
+        raise InputError(
+            f"`{spelling(name)}` is for a reader, and cannot be combined with a webhook"
+        )
+    options: Any = {**given, "name": given.get("name") or new_name(opener.session)}
+    before = await find_mailbox(opener.session, parse_options(options)["name"])
+    held = webhook_of(before) if before else None
+    if held and held.url != url and not options.get("replace"):
+        raise InputError(
+            f"subscription {options['name']!r} has another webhook; use --replace (replace=True)"
+        )
+    webhook, made_up = webhook_for(url, secret, held)
+    return await opener.subscribe(query, attachment=webhook.to_attachment(), **options), made_up
+
+
+def new_name(session: Session) -> str:
+    return f"subscription-{session.environment.new_id(64)}"
 
 
 def checked_destination(webhook: Webhook, allowed_hosts: Collection[str]) -> tuple[str, int]:
