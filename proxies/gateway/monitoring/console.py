@@ -24,10 +24,9 @@ from eventcloud.proxies.gateway.monitoring.activity import (
 )
 from eventcloud.proxies.gateway.sessions import with_session
 from eventcloud.wire.messages.subscribing import MailboxState
+from eventcloud.wire.security.tokens import Grant
 
 _LISTED_SUBSCRIPTIONS = 50
-_LONGEST_QUERY = 4000
-"""A tail's query travels in a URL, so a longer one is of no use to the console."""
 
 _MEDIA_TYPES = {
     ".html": "text/html",
@@ -69,10 +68,17 @@ async def _activity(request: Request, session: Session) -> Response:
     activity = await activity_of(session)
     found = {
         "time_s": activity.time_s,
+        "caller": _caller_json(await operations.check(session)),
         "sources": _sources_json(activity),
         "subscriptions": _subscriptions_json(activity, request.query_params.get("name", "")),
     }
     return JSONResponse(found, headers={"cache-control": "no-store"})
+
+
+def _caller_json(grant: Grant | None) -> dict[str, Any] | None:
+    if grant is None:
+        return None
+    return {"holder": grant.holder, "rights": grant.rights, "graph_prefixes": grant.graph_prefixes}
 
 
 def _sources_json(activity: Activity) -> dict[str, Any]:
@@ -85,7 +91,7 @@ def _sources_json(activity: Activity) -> dict[str, Any]:
 def _subscriptions_json(activity: Activity, name_part: str) -> dict[str, Any]:
     if isinstance(mailboxes := activity.mailboxes, AccessError):
         return {"refused": str(mailboxes)}
-    wanted = name_part.casefold()
+    wanted = name_part.strip().casefold()
     matching = [each for each in mailboxes if wanted in name_of(each).casefold()]
     return {
         "count": len(mailboxes),
@@ -96,8 +102,8 @@ def _subscriptions_json(activity: Activity, name_part: str) -> dict[str, Any]:
 
 
 def _listed_json(mailbox: MailboxState) -> dict[str, Any]:
-    found = operations.subscription_json(mailbox)
-    return found | {"query": None} if len(found["query"]) > _LONGEST_QUERY else found
+    """Without the query, which `why` has."""
+    return operations.subscription_json(mailbox) | {"query": None}
 
 
 ROUTES: list[BaseRoute] = [

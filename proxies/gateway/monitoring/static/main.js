@@ -1,13 +1,17 @@
-// Wires the panels to the two things that the console polls.
+// Wires the panels to what the console polls.
 
 import { showBarred } from "./barred.js";
+import { showCaller, sight } from "./caller.js";
 import { byId, empty, show } from "./dom.js";
 import { showHealth, showTrouble } from "./health.js";
+import { lettersPath, showBridges, showLetters, showSources, sourcesPath } from "./intake.js";
 import { showPeers } from "./peers.js";
 import { poll } from "./poll.js";
 import "./query.js";
 import { Rate } from "./rates.js";
 import { showSubscriptions } from "./subscriptions.js";
+import { doubtTail } from "./tail.js";
+import { showWelcome } from "./welcome.js";
 import { counted, whole } from "./words.js";
 import { showZones } from "./zones.js";
 
@@ -27,31 +31,47 @@ function explain(error, rates, ...ids) {
   }
 }
 
+let isPartlyAway = false;
+
 function onStatus(status) {
   showHealth(status);
   showZones(status.zones);
   showPeers(status);
   showBarred(status.barred);
+  showBridges(status.bridges, sight.all);
+  showWelcome(status);
+  isPartlyAway = status.quads === null;
   if (status.quads === null) quads.interrupt("Some quads are out of reach.");
   else quads.add(performance.now() / 1000, status.quads, `${whole(status.quads)} stored`);
 }
 
 function onStatusFailure(error) {
   showTrouble(error);
-  explain(error, [quads], "plot", "peer-table");
+  if (!isRefusal(error)) doubtTail();
+  explain(error, [quads], "plot", "peer-table", "bridge-table");
   if (isRefusal(error)) showBarred([]);
 }
 
-const describeSources = ({ logged, count }) =>
-  count ? `${whole(logged)} from ${counted(count, "source")}` : "Nothing published yet";
+/** While a zone is away, the status takes long anyway. */
+function onStatusOverdue() {
+  if (isPartlyAway) return;
+  showTrouble();
+  doubtTail();
+}
 
-function onActivity({ time_s, sources, subscriptions }) {
+const describeSources = ({ logged, count }) =>
+  count ? `${whole(logged)} from ${counted(count, "source")}${sight.all ? "" : " of this token"}` : "Nothing published yet";
+
+function onActivity({ time_s, caller, sources, subscriptions }) {
+  showCaller(caller);
   const refusal = (part) => ({ status: 403, message: `Your token may not see this: ${part.refused}` });
   if (sources.refused) explain(refusal(sources), [publications]);
+  else if (!sight.all && !sources.count) publications.interrupt("This token cannot see others' sources.");
   else publications.add(time_s, sources.published, describeSources(sources));
   if (subscriptions.refused) return explain(refusal(subscriptions), [notifications], "subscription-table");
-  notifications.add(time_s, subscriptions.notified, `${whole(subscriptions.lag)} not yet acknowledged`);
-  showSubscriptions(subscriptions);
+  if (!sight.all && !subscriptions.count) notifications.interrupt("This token cannot see others' subscriptions.");
+  else notifications.add(time_s, subscriptions.notified, `${whole(subscriptions.lag)} not yet acknowledged`);
+  showSubscriptions(subscriptions, sight.all);
 }
 
 function onActivityFailure(error) {
@@ -61,5 +81,8 @@ function onActivityFailure(error) {
 
 const activityPath = () => `console/activity?${new URLSearchParams({ name: byId("find").value })}`;
 
-poll(() => "status", onStatus, onStatusFailure);
+poll(() => "status", onStatus, onStatusFailure, { onOverdue: onStatusOverdue });
 byId("find").addEventListener("input", poll(activityPath, onActivity, onActivityFailure));
+const pollSources = poll(sourcesPath, (found) => showSources(found, sight.all), (error) => explain(error, [], "source-table"), { everyMs: 3000 });
+byId("find-source").addEventListener("input", pollSources);
+poll(lettersPath, (found) => showLetters(found, sight.allGraphs), (error) => explain(error, [], "letter-list"), { everyMs: 5000 });

@@ -4,16 +4,18 @@
 import { request } from "./api.js";
 
 const EVERY_MS = 1500;
+const OVERDUE_MS = 3000;
 const PATIENCE_MS = 20_000;
 
 /** Returns a function that polls again at once. */
-export function poll(path, onAnswer, onFailure) {
+export function poll(path, onAnswer, onFailure, { everyMs = EVERY_MS, onOverdue } = {}) {
   let timer, isBusy, isWanted, isRefused;
   async function look() {
     clearTimeout(timer);
     isWanted = isBusy;
     if (isBusy || isRefused || document.hidden) return;
     isBusy = true;
+    const overdue = onOverdue && setTimeout(onOverdue, OVERDUE_MS);
     await request(path(), { signal: AbortSignal.timeout(PATIENCE_MS) })
       .then((response) => response.json())
       .then(onAnswer, (error) => {
@@ -22,7 +24,8 @@ export function poll(path, onAnswer, onFailure) {
       })
       .finally(() => {
         isBusy = false;
-        timer = setTimeout(look, isWanted ? 0 : EVERY_MS);
+        clearTimeout(overdue);
+        timer = setTimeout(look, isWanted ? 0 : everyMs);
       });
   }
   document.addEventListener("visibilitychange", look);

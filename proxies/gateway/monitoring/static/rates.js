@@ -1,6 +1,6 @@
 // A rate is the difference between two readings of a total, over the time between them.
 
-import { element, show } from "./dom.js";
+import { element, shape, show } from "./dom.js";
 import { brief } from "./words.js";
 
 const KEPT_RATES = 80;
@@ -51,10 +51,4 @@ function sparkline(rates) {
   const chart = shape("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none", role: "img", "aria-label": label });
   chart.append(shape("polygon", { points: `${x(0)},${y(0)} ${points} 1,${y(0)}` }), shape("polyline", { points }));
   return chart;
-}
-
-function shape(tag, attributes) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  Object.entries(attributes).forEach((pair) => made.setAttribute(...pair));
-  return made;
 }

@@ -4,6 +4,7 @@ import { byId, say } from "./dom.js";
 
 const KEY = "eventcloud.token";
 const dialog = byId("token-dialog");
+let wasAsked = false;
 
 export const currentToken = () => sessionStorage.getItem(KEY);
 
@@ -11,7 +12,8 @@ export function askForToken(whyRefused) {
   say(byId("token-error"), whyRefused);
   byId("token-change").hidden = false;
   byId("links").hidden = true;
-  if (!dialog.open) dialog.showModal();
+  if (!dialog.open && !wasAsked) dialog.showModal();
+  wasAsked = true; // once cancelled, it does not come back with the next poll's refusal
 }
 
 // Reloading drops all that the last token was shown.
@@ -19,6 +21,7 @@ byId("token-form").addEventListener("submit", () => {
   sessionStorage.setItem(KEY, byId("token").value.trim());
   location.reload();
 });
+byId("token-cancel").addEventListener("click", () => dialog.close());
 byId("token-forget").addEventListener("click", () => {
   sessionStorage.removeItem(KEY);
   location.reload();

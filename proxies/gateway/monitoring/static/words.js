@@ -9,3 +9,5 @@ export function brief(number) {
   const size = Math.abs(number);
   return size >= 100 && size < 100_000 ? whole(number) : SHORT.format(Math.round(number * 10) / 10 || 0);
 }
+
+export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;

@@ -5,50 +5,17 @@ import uuid
 from itertools import permutations
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.barred import BARRED_AT, with_first_peer_barred, with_problems
 from tests.cli.processes import PATIENCE_S
-from tests.proxies.gateway.browser import CHROMIUM, launch_chromium
+from tests.proxies.gateway.browser import CHROMIUM
 from tests.secure import secure_cloud
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no chromium on the PATH")
 
 MARKUP = "<img src=x onerror=alert(1)><b id=planted>"
 SIDE = 2**32
-
-expect.set_options(timeout=PATIENCE_S * 1000)
-
-
-@pytest.fixture(scope="module")
-def context():
-    with sync_playwright() as playwright:
-        # The test's own cloud has a CA that Chromium does not know.
-        yield launch_chromium(playwright).new_context(ignore_https_errors=True)
-
-
-@pytest.fixture
-def visit(context):
-    """Fails on script errors, alerts, other origins, and any HTTP error that is not expected."""
-    page, faults = context.new_page(), []
-
-    def visit(url, expected=()):
-        def record(message):
-            is_expected = any(f"status of {status}" in message.text for status in expected)
-            if message.type == "error" and not is_expected:
-                faults.append(message.text)
-
-        page.on("console", record)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: faults.append(dialog.message))
-        page.on("request", lambda made: made.url.startswith(f"{url}/") or faults.append(made.url))
-        page.goto(url)
-        return page
-
-    yield visit
-    planted = page.locator("#planted, main img, main a").count()
-    page.close()
-    assert (faults, planted) == ([], 0)
 
 
 def run(page, query):
@@ -145,7 +112,7 @@ def test_trouble_is_shown_and_passes(visit, gateway, shared_cloud):
     status["quads"] = status["zones"][0]["quads"] = None
     answer("Partly unavailable", json=status)
     expect(page.locator(".zone.bad").first).to_contain_text("no majority")
-    answer("Cloud unreachable", status=503, body=MARKUP)
+    answer("Not answering", status=503, body=MARKUP)
     expect(page.locator("#banner")).to_contain_text(MARKUP)
     expect(page.locator(".stale #peer-table tbody tr")).to_have_count(3)
     page.unroute("**/status")
@@ -206,7 +173,10 @@ def test_a_cloud_with_keys_asks_for_a_token(visit, tmp_path):
         expect(run(page, "ASK {}")).to_have_text("true")
         page.click("#tail-start")
         expect(page.locator("#tail-state")).to_contain_text("Live")
-        assert page.evaluate("[Object.values(sessionStorage), localStorage.length]") == [[token], 0]
+        assert page.evaluate("[sessionStorage['eventcloud.token'], localStorage.length]") == [
+            token,
+            0,
+        ]
         assert statuses(token) == [200, 200]
         cloud.revoke(token)
         poll_now(page)
