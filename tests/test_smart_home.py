@@ -33,7 +33,7 @@ def days(tmp_path_factory):
 
 def test_the_benchmark_agrees_with_the_plain_computation(days, offline):
     rows = offline.json("bench", "--smart-home", str(days), "--peers", "1", "--json")
-    assert len(rows) == 5
+    assert len(rows) == 6
     for row in rows:
         assert row["answers"] == row["expected"] > 0
         assert row["missing"] == row["wrong"] == 0

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
@@ -48,15 +48,15 @@ def _cell(binding: tuple[str, dict[str, str]]) -> tuple[str, object]:
     return name, None if term["type"] == "bnode" else term["value"]
 
 
-def ask_in_turn(url: str, queries: list[str]) -> list[Answer]:
-    """Asks the queries one after another, on one connection."""
+def ask_in_turn(url: str, queries: list[str], kept_bytes: int | None = _KEPT_BYTES) -> list[Answer]:
+    """Asks the queries one after another, on one connection. Longer answers are only counted."""
     address, answers = urlsplit(url), []
     with closing(HTTPConnection(address.netloc)) as connection:
         for query in queries:
             form, started = urlencode({"query": query}).encode(), time.perf_counter()
             connection.request("POST", address.path, form, _HEADERS)
             response = connection.getresponse()
-            size_bytes = len(body := response.read(_KEPT_BYTES))
+            size_bytes = len(body := response.read(kept_bytes))
             while more := response.read(MIB):
                 size_bytes += len(more)
             time_ms = 1000 * (time.perf_counter() - started)
@@ -69,18 +69,20 @@ def ask_in_turn(url: str, queries: list[str]) -> list[Answer]:
 
 
 @contextmanager
-def stores_of(script: Path, data: Path) -> Iterator[dict[str, str]]:
+def stores_of(
+    script: Path, data: Path, names: Sequence[str] = ("virtuoso", "oxigraph")
+) -> Iterator[dict[str, str]]:
     """Runs the script's `virtuoso(data)` and `oxigraph(data)`, each of which gives a URL."""
     sys.path.insert(0, str(script.parent))
     try:
         defined = runpy.run_path(str(script))
     finally:
         sys.path.remove(str(script.parent))
-    if missing := {"virtuoso", "oxigraph"} - defined.keys():
+    if missing := set(names) - defined.keys():
         raise Error(f"{script} does not define {' or '.join(sorted(missing))}")
     with ExitStack() as stack:
         try:
-            urls = {n: stack.enter_context(defined[n](data)) for n in ("virtuoso", "oxigraph")}
+            urls = {n: stack.enter_context(defined[n](data)) for n in names}
         except (OSError, RuntimeError, subprocess.SubprocessError) as error:
             raise Error(f"{script} could not start its stores: {error}") from None
         yield urls

@@ -1,7 +1,7 @@
 """The benchmark of timed subscriptions and units, on the Open Smart Home data.
 
-It asks a cloud of real processes five questions, and checks every answer against `home_reference`.
-The files are lifted and merged by `eventcloud publish`. The hourly means, and the same patterns
+It asks a cloud of real processes six questions, and checks every answer against `home_reference`.
+The files are lifted and merged by `eventcloud publish`. The two means, and the same patterns
 without a window, each get a cloud of their own, so that their rates can be compared.
 """
 
@@ -15,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 from eventcloud.errors import InputError
@@ -95,6 +96,13 @@ MEANS = HomeQuestion(
     reference.hourly_means,
     lambda found, room, mean: (_room(room), _start(found), reference.rounded(_number(mean))),
 )
+SLIDING = HomeQuestion(
+    "means of 6 hours, every hour",
+    MEANS.query,
+    MEANS.options | {"window": "6h", "step": "1h"},
+    partial(reference.hourly_means, hours=6),
+    MEANS.answer,
+)
 PAIRS = HomeQuestion(
     "humid and warm within 10 minutes",
     """SELECT ?humidAt ?warmAt {
@@ -128,7 +136,7 @@ def measure(folder: Path, peers: int) -> list[dict[str, object]]:
     """A row for each question. Its rate is that of its run, from the first answer to the end."""
     if not (folder / MODEL_FILE).is_file():
         raise InputError(f"{folder} must hold {MODEL_FILE} and Measurements/*.csv")
-    series, runs = reference.read(folder), ([PLAIN], [MEANS], [PAIRS, GAPS, WARM])
+    series, runs = reference.read(folder), ([PLAIN], [MEANS], [SLIDING], [PAIRS, GAPS, WARM])
     return [row for questions in runs for row in _run(questions, folder, series, peers)]
 
 
@@ -146,7 +154,7 @@ def _run(
         counts = [each.total() for each in expected]
         reading = readers.map(_receive, subscriptions, counts)
         _publish(cloud, folder / "Measurements")
-        if MEANS in questions:
+        if "window" in questions[0].options:
             with cloud.publisher("home") as publisher:
                 publisher.publish(_MUCH_LATER, "turtle")
         heard = list(reading)

@@ -47,12 +47,13 @@ def room_temperatures(series: Series) -> list[tuple[str, int, Fraction]]:
     ]
 
 
-def hourly_means(series: Series) -> list[Answer]:
-    """Each room, hour and mean temperature."""
-    hours = defaultdict(list)
+def hourly_means(series: Series, hours: int = 1) -> list[Answer]:
+    """Each room and hour, with the mean temperature of so many hours from then."""
+    windows = defaultdict(list)
     for room, time, value in room_temperatures(series):
-        hours[room, time - time % _HOUR_S].append(value)
-    return [(*hour, rounded(mean(values))) for hour, values in hours.items()]
+        for earlier in range(hours):
+            windows[room, time - time % _HOUR_S - earlier * _HOUR_S].append(value)
+    return [(*window, rounded(mean(values))) for window, values in windows.items()]
 
 
 def pairs(series: Series) -> list[Answer]:

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Mapping
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, get_args
 
@@ -46,8 +47,8 @@ _CLIENTS = 32
     "--stores",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     metavar="SCRIPT",
-    help="With --queries, compare with the servers that its context managers virtuoso(path) "
-    "and oxigraph(path) start. Each takes an N-Quads file, and gives an endpoint's URL.",
+    help="With --queries or --month, compare with the servers that its context managers "
+    "virtuoso(path) and oxigraph(path) start. Each takes an N-Quads file, and gives a URL.",
 )
 @click.option(
     "--flow", "flowing", type=_POSITIVE, help="With --queries, events a second meanwhile."
@@ -61,6 +62,9 @@ _CLIENTS = 32
     metavar="DIR",
     help="Check and measure windows, silence and units on the Open Smart Home data; with "
     "--queries, use that data in place of generated readings.",
+)
+@click.option(
+    "--month", is_flag=True, help="Measure latest values and hourly means on 4,000,000 events."
 )
 @click.option("--surge", is_flag=True, help="Flood an elastic cloud, and let it shrink.")
 @click.option(
@@ -127,11 +131,18 @@ def bench(
     is_throughput |= bool(baseline and not kinds["rate"])
     if sum(map(bool, (*kinds.values(), is_throughput))) > 1:
         raise click.UsageError(
-            "--rate, --failover, --queries, --sse, --live, --smart-home, --surge, --large "
+            "--rate, --failover, --queries, --sse, --live, --smart-home, --month, --surge, --large "
             "and throughput are measured apart."
         )
     if oxigraph and not (kinds["queries"] and shutil.which(oxigraph)):
         raise click.UsageError("--oxigraph needs --queries, and the name of an installed program.")
+    if kinds["month"]:
+        if not find_spec("pandas"):
+            raise Error("--month needs pandas: pip install '.[pandas]'")
+        from eventcloud.simulations.bench import month
+
+        _report(month.measure(events or month.EVENTS, peers, stores, say), as_json)
+        return
     if (stores or flowing) and not kinds["queries"]:
         raise click.UsageError(f"--{'stores' if stores else 'flow'} needs --queries.")
     if kinds["queries"]:

@@ -65,3 +65,8 @@ def test_every_way_in_carries_the_same_events(offline, options):
         offline.json("bench", "--events", "200", "--peers", "1", "--json", *options)["matches"]
         == 20
     )
+
+
+def test_the_months_answers_equal_pandas(offline):
+    found = offline.json("bench", "--month", "--events", "15000", "--peers", "1", "--json")
+    assert [each["rows"] for each in found] == [500, 7, 7, 3500, 3500]
