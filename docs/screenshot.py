@@ -5,19 +5,21 @@ import math
 import random
 import sys
 import threading
+from datetime import UTC, datetime
 from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
 import eventcloud
+from eventcloud.rdf.terms import XSD
 from tests.proxies.gateway.browser import launch_chromium
 
 ROOMS = "atrium", "boiler-room", "greenhouse", "library", "server-room", "workshop"
 READING = "?o sosa:hasFeatureOfInterest ?room ; sosa:hasSimpleResult ?celsius"
 SUBSCRIPTIONS = {"archive": "?celsius > 0", "overheating": "?celsius > 30", "frost": "?celsius < 4"}
-QUERY = f"""SELECT ?room (COUNT(*) AS ?readings) (MAX(?celsius) AS ?peak) {{
-  {READING}
-}} GROUP BY ?room ORDER BY DESC(?peak)"""
+QUERY = f"""SELECT ?time ?room (ROUND(AVG(?celsius) * 10) / 10 AS ?mean) {{
+  {READING} ; sosa:resultTime ?t
+}} GROUP BY (ec:bucket(?t, "PT2S"^^xsd:duration) AS ?time) ?room ORDER BY ?time ?room"""
 WATCH_S = 25
 PICTURE = Path(__file__).parent / "images/console.png"
 
@@ -32,7 +34,7 @@ def reading(number):
     return f"""<urn:event:{number}> {{ <urn:reading:{number}> a <{sosa}Observation> ;
         <{sosa}hasFeatureOfInterest> <urn:room:{ROOMS[place]}> ;
         <{sosa}madeBySensor> <urn:sensor:{place}> ; <{sosa}observedProperty> <urn:warmth> ;
-        <{sosa}usedProcedure> <urn:probe> ; <urn:battery> {random.randrange(100)} ;
+        <{sosa}resultTime> "{datetime.now(UTC).isoformat()}"^^<{XSD}dateTime> ;
         <{sosa}hasSimpleResult> {celsius:.1f} }}"""
 
 
@@ -61,7 +63,7 @@ def photograph(page, url, path):
     page.wait_for_timeout(WATCH_S * 1000)  # for the sparklines to fill
     page.fill("#query-text", QUERY)
     page.click("#query-run")
-    expect(page.locator("#query-result tbody tr")).to_have_count(len(ROOMS), timeout=30_000)
+    expect(page.locator("#query-result tbody tr").first).to_be_visible(timeout=30_000)
     page.screenshot(path=path, full_page=True)
 
 
