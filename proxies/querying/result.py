@@ -31,7 +31,8 @@ class QueryResult(Result):
         self._bindings, self._is_converted = list(solutions), True
 
     def __iter__(self) -> Any:
-        self.bindings = self.bindings  # rdflib's own iteration reads the field
+        if not self._is_converted:  # rdflib's own iteration reads the field
+            self.bindings = self.bindings
         return super().__iter__()
 
     def to_arrow(self) -> Any:

@@ -8,7 +8,7 @@ from eventcloud.errors import InputError
 from eventcloud.wire.codec import Message
 from eventcloud.wire.messages.subscribing import MailboxRequest, MailboxState, subscription_name
 
-UNSERVED = "no gateway serves its webhook; start one with --allow-webhook for that host"
+UNSERVED = "no gateway serves its webhook yet; one needs --allow-webhook for that host"
 
 
 class Webhook(Message, frozen=True):

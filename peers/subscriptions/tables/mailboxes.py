@@ -198,9 +198,12 @@ def _inherit(tables: Tables, state: MailboxState, old: MailboxState) -> MailboxS
 
 def _resume(tables: Tables, state: MailboxState, command: subscribing.Subscribe) -> MailboxState:
     if command.attachment is not None:
-        if command.attachment != state.attachment:
-            state = replace(state, webhook_error=None)
-        return save(tables, replace(state, attachment=command.attachment, grant=command.grant))
+        changed = replace(state, attachment=command.attachment, grant=command.grant)
+        old, new = webhook_of(state), webhook_of(changed)
+        if old != new:
+            is_served = old and new and old.url == new.url and state.webhook_error is not None
+            changed = replace(changed, webhook_error="" if is_served else None)
+        return save(tables, changed)
     # An operator who only looks in must not revive the webhook of a revoked token.
     if command.grant != state.grant and ownership.belongs_to_holder(command.grant, state):
         return save(tables, replace(state, grant=command.grant))

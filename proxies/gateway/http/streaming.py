@@ -62,7 +62,8 @@ def negotiate(request: Request, formats: Mapping[str, str], named: str | None = 
     """
     if named is not None:
         named = named.lower().replace(" ", "+")  # a + that was not percent-encoded
-        named = {"json-ld": "jsonld", "rdf": "rdfxml"}.get(named, named)
+        xml = "xml" if "xml" in formats.values() else "rdfxml"
+        named = {"json-ld": "jsonld", "rdf": "rdfxml", "xml": xml}.get(named, named)
         for media_type, format in formats.items():
             if named in (format, media_type, media_type.partition("/")[2]):
                 return media_type

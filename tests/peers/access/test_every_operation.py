@@ -129,7 +129,7 @@ ROUTES = {
     f"POST {OWN}-group/release": ("subscribe", False, {"json": {"batch": "old-1"}}),
     f"POST {OWN}-group/renew": ("subscribe", False, {"json": {"batch": "old-1"}}),
     f"GET {OWN}/why": ("subscribe", False, {}),
-    f"POST {OWN}-counts/recompute": ("subscribe read write", False, {"params": SPAN}),
+    f"POST {OWN}-counts/recompute": ("admin", False, {"params": SPAN}),
     "POST /match": ("read", False, RDF | {"params": {"query": JOINING}}),
     f"DELETE {OWN}": ("subscribe", False, {}),
     "GET /status": ("read", False, {}),
@@ -158,7 +158,9 @@ class Trial:
         self.owner.subscriber().subscribe(QUERY, name=f"{NAME}-group", group=True).close()
         counts = "CONSTRUCT { [] <urn:n> ?n } { SELECT (COUNT(*) AS ?n) { ?s <urn:at> ?t } }"
         options = {"window": "1h", "time_property": "urn:at", "publish_as": self.holder}
-        self.owner.subscriber().subscribe(counts, name=f"{NAME}-counts", **options).close()
+        self.owner.subscriber().subscribe(
+            counts, name=f"{NAME}-counts", replace=True, **options
+        ).close()
         self.http = httpx.Client(base_url=cloud.url, verify=cloud.https_context(), trust_env=False)
 
     def close(self):

@@ -8,6 +8,7 @@ import eventcloud
 from tests.cli.processes import PATIENCE_S, wait_until
 from tests.proxies.gateway.running import running_gateway
 from tests.proxies.gateway.test_webhooks import receiving
+from tests.proxies.subscribing.conftest import Site
 
 READINGS = ("hall", 18, "08:00"), ("hall", 27.5, "08:10"), ("roof", 3, "08:20")
 
@@ -60,7 +61,15 @@ def test_it_reads_alike_everywhere_and_finds_nothing_wrong_with_one_that_works(s
     assert gateway.http.get("/subscriptions/nobody/why").status_code == 404
 
 
-def test_a_source_that_holds_the_watermark_back_is_named(site):
+@pytest.fixture
+def lone_site():
+    """Any publisher that another test has left open would hold a watermark back."""
+    with eventcloud.local(peers=1) as cloud:
+        yield Site(cloud)
+
+
+def test_a_source_that_holds_the_watermark_back_is_named(lone_site):
+    site = lone_site
     query = "SELECT (AVG(?v) AS ?mean) { ?o :v ?v } HAVING (AVG(?v) > 100)"
     site.subscribe(query, window="1h", time_property=site.at, source_idle="1h")
     with site.cloud.publisher(slow := f"{site.name}-slow") as publisher:

@@ -109,7 +109,7 @@ def test_a_subscription_shows_its_options_its_why_and_its_own_notifications(
     with shared_cloud.subscriber() as subscriber, shared_cloud.publisher() as publisher:
         sums, page = subscriber.subscribe(query, name=name, window="2events"), visit(gateway.url)
         page.fill("#find", name[:36] + " ")
-        expect(page.locator("#subscription-table .options")).to_have_text("--window 2 events")
+        expect(page.locator("#subscription-table .options")).to_have_text(["--window 2 events"])
         assert page.locator("#subscription-table .name").evaluate(
             "e => e.scrollWidth <= e.clientWidth"
         )
