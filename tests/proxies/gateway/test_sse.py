@@ -62,7 +62,15 @@ def test_resuming_across_a_kill_loses_and_repeats_nothing(gateway, shared_cloud,
     ]
 
 
-def test_only_last_event_id_acknowledges_and_what_is_gone_is_reported(gateway, topic):
+@pytest.fixture
+def unpinned(tmp_path):
+    """On a shared cloud, another test's replay or backup can keep acknowledged mail."""
+    with eventcloud.local(peers=1) as cloud, running_gateway(cloud.address, tmp_path) as gateway:
+        yield gateway, Topic(cloud)
+
+
+def test_only_last_event_id_acknowledges_and_what_is_gone_is_reported(unpinned):
+    gateway, topic = unpinned
     with event_stream(gateway, query=topic.query, name=topic.name) as events:
         topic.publish("abcd")
         first, second, *_ = (event["id"] for event in islice(events, 4))
