@@ -17,139 +17,40 @@ To add an option, add a field here. If peers act on it, also append a field of t
 """
 
 import inspect
-import re
 from collections.abc import Callable, Mapping
-from datetime import datetime, timedelta
-from numbers import Real
+from datetime import datetime
 from os import PathLike
 from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar, get_args, get_type_hints
 
 import msgspec
 
-from eventcloud.durations import QUANTITY, Duration, parse_duration, show_duration
+from eventcloud.durations import Duration, show_duration
 from eventcloud.errors import InputError, UnsupportedError
+from eventcloud.option_kinds import (
+    DURATION,
+    DURATION_OR_0,
+    FLAG,
+    KEYS_BY_SOURCE,
+    MODE,
+    RATE,
+    EventCount,
+    Kind,
+    Lengths,
+    name_of,
+    parse_graph,
+    parse_predicate,
+    parse_step,
+    parse_variable,
+    parse_windows,
+    require,
+    since_ms,
+)
 from eventcloud.options import LATEST_SOURCE, StoredOptions
-from eventcloud.rdf.user_terms import parse_term
-from eventcloud.times import parse_time
-from eventcloud.timing import LONGEST_MS, Timing
+from eventcloud.timing import Timing
 from eventcloud.wire.messages.fields import UNNAMED, check_name
 from eventcloud.wire.messages.subscribing import Mode, Subscribe
 
-_Value = TypeVar("_Value")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-# Kinds of value
-
-
-class Kind(NamedTuple):
-    """A kind of value that options take, such as a duration."""
-
-    metavar: str
-    """What stands for the value in the command's help. A flag has none."""
-    wanted: str
-    """Completes the error message "`option` must be ..."."""
-    types: Any = object
-    """What `isinstance` has to accept."""
-    parse: Callable[[Any], Any] = lambda value: value
-    """Returns None for a value that switches the option off. It refuses one with `ValueError`,
-    or with `InputError` if it has more to say than `wanted`."""
-    from_text: Callable[[str], Any] = str
-    """Turns the text of a command line, a URL or a form into what a program would give."""
-
-
-class _EventCount(int):
-    """The size or step of a window, in events rather than in milliseconds."""
-
-
-def _require(condition: object, value: _Value) -> _Value:
-    if not condition:
-        raise ValueError(value)
-    return value
-
-
-def _milliseconds(value: Duration, least: int = 1) -> int:
-    if isinstance(value, timedelta):
-        value = value.total_seconds()
-    seconds = parse_duration(value) if isinstance(value, str) else value
-    is_valid = not isinstance(value, bool) and least <= seconds * 1000 <= LONGEST_MS
-    return round(_require(is_valid, seconds * 1000))
-
-
-def _step(value: Duration) -> int:
-    match = QUANTITY.fullmatch(value) if isinstance(value, str) else None
-    if not match or match[2] not in ("event", "events"):
-        return _milliseconds(value)
-    if not match[1].isdigit() or not 0 < int(match[1]) <= LONGEST_MS:
-        raise InputError(f"{value!r} is not a whole number of events above zero")
-    return _EventCount(match[1])
-
-
-def _window(value: Duration) -> int:
-    if re.fullmatch("[0-9]+", number := str(value).strip()):
-        raise InputError(f"a window of {number} is ambiguous: write {number}s or {number}events")
-    return _step(value)
-
-
-class _Lengths(dict[str, int]):
-    """A window's length for each GRAPH variable, and under "" for any other."""
-
-
-def _windows(value: Duration | Mapping[str, Duration]) -> int | _Lengths:
-    if isinstance(value, str) and "=" in value:
-        pairs: list[tuple[str, Duration]] = [each.rpartition("=")[::2] for each in value.split(",")]
-    elif isinstance(value, Mapping):
-        pairs = list(value.items())
-    else:
-        return _window(value)
-    lengths = _Lengths({n.strip() and _variable(n.strip()): _window(size) for n, size in pairs})
-    if len(lengths) < len(pairs) or _EventCount in map(type, lengths.values()):
-        raise InputError("give each GRAPH variable one length of time, as in ?speed=1m,?rain=1h")
-    return _require(any(lengths), lengths)
-
-
-def _graph(value: str) -> str:
-    graph = parse_term(value, "graph") if type(value) is str else _predicate(value)
-    return _require(graph.startswith("<"), graph)
-
-
-def _variable(text: str) -> str:
-    _require(re.fullmatch(r"[?$]?\w+", text), text)
-    return "?" + text.lstrip("?$")
-
-
-def _predicate(value: str) -> str:
-    if type(value) is str:
-        return parse_term(value, "predicate")
-    from eventcloud.rdf.interop import from_rdflib  # rdflib's terms are subclasses of str
-
-    return from_rdflib(value)
-
-
-def since_ms(since: datetime | str) -> int | None:
-    """The time from which history is replayed, or None for no replay."""
-    if since in ("now", "start"):
-        return None if since == "now" else 0
-    return max(0, round(parse_time(since, "now, start, or ").timestamp() * 1000))
-
-
-def _name_of(what: str, metavar: str) -> Kind:
-    return Kind(metavar, "text", str, lambda name: check_name(name, what))
-
-
-FLAG = Kind("", "true or false", parse=lambda on: msgspec.convert(on, bool, strict=False) or None)
-KEYS_BY_SOURCE = Kind("SOURCE=FILE", "a dict of public keys by source")
-_RATE = Kind("N", "a number above zero", Real, lambda n: _require(n > 0, n), float)
-_DURATION = Kind("DURATION", "a duration from 1ms to 100 years", Duration | int, _milliseconds)
-_DURATION_OR_0 = _DURATION._replace(
-    wanted="a duration from 0ms to 100 years", parse=lambda value: _milliseconds(value, least=0)
-)
-_MODE = Kind(
-    f"[{'|'.join(get_args(Mode))}]",
-    f"one of {', '.join(get_args(Mode))}",
-    parse=lambda mode: _require(mode in get_args(Mode), mode),
-)
-
-# The options
 
 
 class OptionSpec(NamedTuple):
@@ -178,12 +79,12 @@ class SubscriptionOptions(TypedDict, total=False):
 
     name: Annotated[
         str | None,
-        OptionSpec(_name_of("subscription", "NAME"), "Make it durable, under this name."),
+        OptionSpec(name_of("subscription", "NAME"), "Make it durable, under this name."),
     ]
     mode: Annotated[
         Mode,
         OptionSpec(
-            _MODE,
+            MODE,
             "event adds the whole event as N-Quads; signal has neither that nor the bindings.",
             default="bindings",
         ),
@@ -199,14 +100,14 @@ class SubscriptionOptions(TypedDict, total=False):
     speed: Annotated[
         float | None,
         OptionSpec(
-            _RATE,
+            RATE,
             "Replay with the original spacing, N times as fast.",
             needs=("since", "name"),
             for_reader=True,
         ),
     ]
     max_rate: Annotated[
-        float | None, OptionSpec(_RATE, "At most N a second; none is dropped.", for_reader=True)
+        float | None, OptionSpec(RATE, "At most N a second; none is dropped.", for_reader=True)
     ]
     peek: Annotated[
         bool | None,
@@ -220,7 +121,7 @@ class SubscriptionOptions(TypedDict, total=False):
     window: Annotated[
         Duration | Mapping[str, Duration] | None,
         OptionSpec(
-            _DURATION._replace(metavar="SIZE", types=Duration | int | Mapping, parse=_windows),
+            DURATION._replace(metavar="SIZE", types=Duration | int | Mapping, parse=parse_windows),
             "Run the query over each 10m, say, or each 100events. With ?a=1m,?b=1h each GRAPH "
             "variable has its own length.",
             excludes=("within", "silent", "for_"),
@@ -229,7 +130,7 @@ class SubscriptionOptions(TypedDict, total=False):
     step: Annotated[
         Duration | None,
         OptionSpec(
-            _DURATION._replace(metavar="SIZE", parse=_step),
+            DURATION._replace(metavar="SIZE", parse=parse_step),
             "Start a window this often.",
             default="its size, or its shortest",
             needs=("window",),
@@ -238,7 +139,7 @@ class SubscriptionOptions(TypedDict, total=False):
     within: Annotated[
         Duration | None,
         OptionSpec(
-            _DURATION,
+            DURATION,
             "Join events this close together, or wait this long for an absence.",
             excludes=("silent", "for_"),
         ),
@@ -246,7 +147,7 @@ class SubscriptionOptions(TypedDict, total=False):
     key: Annotated[
         str | None,
         OptionSpec(
-            Kind("VAR", "a variable, such as ?sensor", str, _variable),
+            Kind("VAR", "a variable, such as ?sensor", str, parse_variable),
             "The variable that `silent`, `for` and `latest` go by.",
             needs=("silent", "for_", "latest"),
         ),
@@ -254,7 +155,7 @@ class SubscriptionOptions(TypedDict, total=False):
     silent: Annotated[
         Duration | None,
         OptionSpec(
-            _DURATION,
+            DURATION,
             "Notify when a key has sent nothing this long.",
             needs=("key",),
             excludes=("for_",),
@@ -263,7 +164,7 @@ class SubscriptionOptions(TypedDict, total=False):
     expect: Annotated[
         str | None,
         OptionSpec(
-            Kind("QUERY", "a SELECT query", str, lambda text: _require(text.strip(), text.strip())),
+            Kind("QUERY", "a SELECT query", str, lambda text: require(text.strip(), text.strip())),
             "The keys that ought to report, from what is stored. One that never does is silent.",
             needs=("silent",),
         ),
@@ -271,7 +172,7 @@ class SubscriptionOptions(TypedDict, total=False):
     for_: Annotated[
         Duration | None,
         OptionSpec(
-            _DURATION,
+            DURATION,
             "Notify when a key's events have passed the filters this long, and when one fails.",
             needs=("key",),
         ),
@@ -279,7 +180,7 @@ class SubscriptionOptions(TypedDict, total=False):
     latest: Annotated[
         str | None,
         OptionSpec(
-            Kind("GRAPH", "a graph's IRI", str, _graph),
+            Kind("GRAPH", "a graph's IRI", str, parse_graph),
             "Keep in this graph what a CONSTRUCT gives for each key's newest event.",
             needs=("key",),
             excludes=(*_TIMED, "publish_as", "context", "group"),
@@ -288,7 +189,7 @@ class SubscriptionOptions(TypedDict, total=False):
     time_property: Annotated[
         str | None,
         OptionSpec(
-            Kind("IRI", "an IRI", str, _predicate),
+            Kind("IRI", "an IRI", str, parse_predicate),
             "Where an event has its time.",
             default="when it was published",
             needs=(*_TIMED, "latest"),
@@ -296,14 +197,12 @@ class SubscriptionOptions(TypedDict, total=False):
     ]
     lateness: Annotated[
         Duration | None,
-        OptionSpec(
-            _DURATION_OR_0, "How far events may be out of order.", default="0", needs=_TIMED
-        ),
+        OptionSpec(DURATION_OR_0, "How far events may be out of order.", default="0", needs=_TIMED),
     ]
     source_idle: Annotated[
         Duration | None,
         OptionSpec(
-            _DURATION_OR_0,
+            DURATION_OR_0,
             "How long a quiet source holds event time back.",
             default="30s",
             needs=_TIMED,
@@ -317,7 +216,7 @@ class SubscriptionOptions(TypedDict, total=False):
     publish_as: Annotated[
         str | None,
         OptionSpec(
-            _name_of("source", "SOURCE"),
+            name_of("source", "SOURCE"),
             "Publish what a CONSTRUCT gives, as events.",
             needs=("name",),
             excludes=("context",),
@@ -420,7 +319,7 @@ def parse_option(name: str, value: object) -> Any:
     """One option by itself. None if that value switches it off."""
     kind = OPTIONS[name].kind
     try:
-        return kind.parse(_require(isinstance(value, kind.types), value))
+        return kind.parse(require(isinstance(value, kind.types), value))
     except InputError:
         raise
     except (ValueError, msgspec.ValidationError):
@@ -433,13 +332,13 @@ def _timing(parsed: Mapping[str, Any]) -> Timing | None:
     fields = {field: parsed[name] for name, field in _TIMING_FIELDS.items() if name in parsed}
     if name == "latest":
         return Timing("latest", 1, 1, **fields)
-    if isinstance(size := parsed[name], _Lengths):
+    if isinstance(size := parsed[name], Lengths):
         fields["lengths"] = tuple(sorted(size.items()))
     sizes = size.values() if "lengths" in fields else [size]
     size, step = max(sizes), parsed.get("step", min(sizes))
     if type(size) is not type(step):
         raise InputError("a window of events needs a step of events, and one of time a duration")
-    kind: Any = "count" if isinstance(size, _EventCount) else _TIMING_KINDS[name]
+    kind: Any = "count" if isinstance(size, EventCount) else _TIMING_KINDS[name]
     return Timing(kind, int(size), int(step), **fields)
 
 

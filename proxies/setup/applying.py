@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from eventcloud.durations import parse_duration
 from eventcloud.errors import InputError, LimitError
+from eventcloud.option_kinds import since_ms
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.bridges import states
 from eventcloud.proxies.connection.session import Session
@@ -28,7 +29,6 @@ from eventcloud.proxies.setup.settings import parse_setting, show_setting
 from eventcloud.proxies.setup.site_file import SiteFile, at, checked, key_of, table_of
 from eventcloud.proxies.setup.subscriptions import Wanted
 from eventcloud.proxies.setup.texts import read_documents, refuse_mqtt_wildcards
-from eventcloud.subscription_options import since_ms
 from eventcloud.wire.codec import encode
 from eventcloud.wire.messages.fields import check_name
 from eventcloud.wire.messages.forwarding import EVERY_EVENT

@@ -6,6 +6,7 @@ from typing import Any
 from eventcloud.errors import InputError
 from eventcloud.lifting.options import LIFT_OPTIONS, lift_options
 from eventcloud.limits import Limits
+from eventcloud.option_kinds import since_ms
 from eventcloud.proxies.bridges import brokers
 from eventcloud.proxies.bridges.messages import MessageWriter
 from eventcloud.proxies.bridges.reader import MessageReader
@@ -14,7 +15,6 @@ from eventcloud.proxies.contexts.declaration import declaration_of, parse
 from eventcloud.proxies.setup.documents import compiled_template
 from eventcloud.proxies.setup.site_file import SiteFile, at, checked, table_of
 from eventcloud.sparql.continuous.subscription import plan_subscription
-from eventcloud.subscription_options import since_ms
 from eventcloud.wire.messages.setup import Setup
 
 _TEXTS = "query", "json_context", "context"

@@ -9,6 +9,7 @@ from typing import Any, Unpack, get_args
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError
+from eventcloud.option_kinds import since_ms
 from eventcloud.options import StoredOptions
 from eventcloud.proxies.admin.operations import existing_mailbox
 from eventcloud.proxies.connection.session import Session
@@ -21,7 +22,6 @@ from eventcloud.subscription_options import (
     as_given,
     parse_option,
     parse_options,
-    since_ms,
     spelling,
     stored_options,
 )

@@ -17,6 +17,7 @@ from eventcloud.cli.running import Client, until_signalled
 from eventcloud.cli.servers.broker_options import broker_options
 from eventcloud.cli.servers.declared_bridges import or_all_declared
 from eventcloud.errors import InputError
+from eventcloud.option_kinds import since_ms
 from eventcloud.proxies.bridges import brokers
 from eventcloud.proxies.bridges.adapter import End
 from eventcloud.proxies.bridges.brokers import is_broker
@@ -25,7 +26,6 @@ from eventcloud.proxies.connection.locating import find_addresses
 from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session
 from eventcloud.proxies.setup.documents import StoredDocuments
 from eventcloud.sparql.continuous.subscription import plan_subscription
-from eventcloud.subscription_options import since_ms
 from eventcloud.tuning import tune_interpreter
 from eventcloud.wire.messages.fields import check_name
 

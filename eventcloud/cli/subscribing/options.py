@@ -8,9 +8,8 @@ import click
 
 from eventcloud.cli.inputs import read_sparql
 from eventcloud.cli.options import Parsed
+from eventcloud.option_kinds import FLAG, KEYS_BY_SOURCE
 from eventcloud.subscription_options import (
-    FLAG,
-    KEYS_BY_SOURCE,
     OPTIONS,
     from_text,
     help_of,
