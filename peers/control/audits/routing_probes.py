@@ -21,10 +21,12 @@ from eventcloud.peers.control.audits.spot_checks import (
 from eventcloud.peers.overlay.locator import Locate, Ping
 from eventcloud.peers.quads.commands import CountZone
 from eventcloud.peers.quads.tables.views import QuadView
+from eventcloud.peers.query.reader import present_reader
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.terms import ANY_QUAD
+from eventcloud.sparql.steps import Scan
 from eventcloud.waiting import task_group
-from eventcloud.wire.messages.cloud import Introduce, PeerId, PeerInfo
+from eventcloud.wire.messages.cloud import Introduce, PeerId, PeerInfo, RedirectError
 from eventcloud.wire.messages.reading import Get
 from eventcloud.wire.transport.handshake import ConnectionLostError
 
@@ -76,12 +78,25 @@ class _Probes:
         check = await on_view(replica, view, partial(choose_check, shape="spog", random=random))
         if check is None:
             return None
-        ask = partial(self.client.call, Get(check.pattern))
+        ask, is_reading_here = partial(self.client.call, Get(check.pattern)), False
+
+        async def read_here() -> None:
+            """A read waits for this zone's pending commits and its disk, as no ping does."""
+            nonlocal is_reading_here
+            is_reading_here = True
+            reader = await present_reader(self.leadership.router, [check.pattern])
+            await reader.page(Scan([check.pattern]))
+            is_reading_here = False
+            for _ in range(_ROUNDS_OF_A_READ):
+                await self.test_path()
+
         try:
-            page = await self.client.unless_dropped(ask, self._test_path_of_a_read)
+            page = await self.client.unless_dropped(ask, read_here)
         except ConnectionLostError:
             raise
         except (DroppedError, UnavailableError):
+            if is_reading_here:  # so it is this zone that keeps readers waiting
+                raise RedirectError from None
             return silence("forwarding", "it did not pass on a client's request")
         if (answer := quads_in(page.quads)) == check.before:
             return None
@@ -89,10 +104,6 @@ class _Probes:
         return await on_view(
             replica, view, lambda now: check_answer(now, check, answer, "as an entry")
         )
-
-    async def _test_path_of_a_read(self) -> None:
-        for _ in range(_ROUNDS_OF_A_READ):
-            await self.test_path()
 
     async def test_path(self) -> None:
         """Uses every hop that a probe does, and raises unless the zone is still served here."""

@@ -6,6 +6,7 @@ import trio
 
 from eventcloud.errors import InputError
 from eventcloud.peers.access.internal import is_internal
+from eventcloud.peers.commits.service import OrderService
 from eventcloud.peers.control.audits.digests import Attestation
 from eventcloud.peers.control.audits.probes import Probe
 from eventcloud.peers.quads.tables.scans import count_all
@@ -254,6 +255,21 @@ async def test_a_slow_peer_fails_no_check(world, manner):
         slow.disk.sync_s = 1.0
     async with world.session(120) as session:
         await Client(session).publish(range(20, 40), pause_s=1)
+    assert not world.trace.counts["cloud"]["failed audits"]
+
+
+@pytest.mark.parametrize("wait_s", [8, 45])
+@simulated
+async def test_a_zone_whose_reads_wait_for_commits_blames_no_entry(world, monkeypatch, wait_s):
+    settle = OrderService.settle
+
+    async def slowly(*arguments):
+        await trio.sleep(wait_s)
+        await settle(*arguments)
+
+    await start_audited(world)
+    monkeypatch.setattr(OrderService, "settle", slowly)
+    await trio.sleep(120)
     assert not world.trace.counts["cloud"]["failed audits"]
 
 
