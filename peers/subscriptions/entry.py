@@ -6,7 +6,7 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
-from eventcloud.errors import AccessError
+from eventcloud.errors import AccessError, InputError
 from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.access.rights import has_right
 from eventcloud.peers.derived.service import subscribe_to_derive
@@ -15,6 +15,7 @@ from eventcloud.peers.entry import EntryService
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.quads.commands import Writers
 from eventcloud.peers.streams.commands import SourceStates
+from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.wire.messages import subscribing
 from eventcloud.wire.messages.diagnosis import Sample, SampleEvents
 from eventcloud.wire.messages.forwarding import AwaitVersions
@@ -46,6 +47,8 @@ class SubscriptionEntry(EntryService):
     async def _subscribe(self, request: subscribing.Subscribe, connection: Connection) -> object:
         if request.options.expect and not has_right(request.grant, "read"):
             raise AccessError("`expect` needs the read right too")
+        if request.options.latest:
+            await self._check_sole_keeper(request)
         if request.options.publish_as:
             return await subscribe_to_derive(self.router, request)
         return await self._to_mailbox(request, connection)
@@ -71,6 +74,20 @@ class SubscriptionEntry(EntryService):
     async def _list(self, request: subscribing.ListMailboxes, _: Connection) -> list[MailboxState]:
         states = await self.ask_all(request)
         return first_page(sorted(states, key=lambda each: each.subscription.id))[0]
+
+    async def _check_sole_keeper(self, request: subscribing.Subscribe) -> None:
+        """A `latest` graph is replaced whole now and then, which would erase another's triples."""
+        graph, after, is_full = request.options.latest, "", True
+        while is_full:
+            states = await self.ask_all(subscribing.ListMailboxes(after=after, brief=True))
+            page, is_full = first_page(sorted(states, key=lambda each: each.subscription.id))
+            for state in page:
+                after = state.subscription.id
+                is_rival = state.subscription.options.latest == graph and mailboxes.is_open(state)
+                if is_rival and subscription_name(after) != request.name:
+                    raise InputError(
+                        f"another subscription keeps {graph}; give each a graph of its own"
+                    )
 
     @serves(SampleEvents, rights=["read"])
     async def _sample(self, request: SampleEvents, _: Connection) -> list[Sample]:

@@ -131,7 +131,9 @@ class DryRun:
     def warnings(self) -> list[str]:
         """About the last run: records that gave no event, and events that were dropped."""
         counts = self._trial.dropped
-        dropped = Dropped(counts["late"], counts["untimed"], counts["future"])
+        dropped = Dropped(
+            0 if self._trial.options.latest else counts["late"], counts["untimed"], counts["future"]
+        )
         of_records = [] if isinstance(self._document, Document) else self._document.warnings()
         return [*of_records, *[str(dropped)] * any(dropped.counts.values())]
 

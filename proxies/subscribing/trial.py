@@ -79,14 +79,14 @@ class Trial:
         self.expected: list[Term] = []
         self.dropped: Counter[str] = Counter()
         """How many events were "late", "untimed" or of the "future"."""
-        self._options, self._mode = options, mode
+        self.options, self._mode = options, mode
         self._mapping, self._inputs = mapping_of(options.context), QueryInputs(limits=limits)
 
     def notifications(self, events: Iterable[Event]) -> Iterator[StoredNotification]:
         self.dropped.clear()
         if isinstance(plan := self.plan, SubscriptionPlan):
             found = (self._matched(plan, event) for event in events)
-        elif isinstance(plan, KeyedPlan) and self._options.latest:
+        elif isinstance(plan, KeyedPlan) and self.options.latest:
             found = (each for each in self._latest(plan, events))
         else:
             found = (each for each in self.firings(events))
@@ -125,7 +125,7 @@ class Trial:
 
     def time_of(self, event: Event) -> int | None:
         """The time that the subscription takes it to have."""
-        if isinstance(plan := self.plan, KeyedPlan) and self._options.latest:
+        if isinstance(plan := self.plan, KeyedPlan) and self.options.latest:
             return self._run(event_time(plan, self._change(event), event.published_ms))
         if isinstance(plan, SubscriptionPlan) or not plan.timing.time_property:
             return event.published_ms

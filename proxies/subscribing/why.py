@@ -26,6 +26,7 @@ from eventcloud.times import show_time, time_at
 from eventcloud.timing import MIN_TIME_MS
 from eventcloud.wire.messages.dead_letters import DEAD_LETTERS
 from eventcloud.wire.messages.diagnosis import GetHoldup, Holdup, RecentEvent, SampleEvents
+from eventcloud.wire.messages.fields import TRANSACTION
 from eventcloud.wire.messages.reading import MOST_COUNTED_GRAPHS, CountGraphs
 from eventcloud.wire.messages.subscribing import MailboxState
 from eventcloud.wire.messages.timeline import Dropped
@@ -55,7 +56,8 @@ async def why(session: Session, name: str) -> dict[str, Any]:
         found["causes"].append(f"its events could not be looked at: {refusal}")
     do_events_match = bool(found["tried"]) and not found["causes"]
     if timeline:
-        dropped = Dropped(timeline.late, timeline.untimed, timeline.future, *timeline.last_dropped)
+        late = 0 if held.options.latest else timeline.late  # which is meant to ignore those
+        dropped = Dropped(late, timeline.untimed, timeline.future, *timeline.last_dropped)
         found["causes"] += [f"it has {dropped}"] * any(dropped.counts.values())
         if timeline.watermark_ms > MIN_TIME_MS:
             found["watermark"] = _shown(timeline.watermark_ms)
@@ -103,7 +105,9 @@ async def _try_events(session: Session, state: MailboxState, found: dict[str, An
         found["causes"].append(
             f"none of {of_all} matches; for the nearest {count:,}, {miss.text}{advice}"
         )
-    elif not found["matched"] and all(each.published_ms < state.created_ms for each in passing):
+    elif not (found["matched"] or held.options.expect) and all(
+        each.published_ms < state.created_ms for each in passing
+    ):
         found["causes"].append("the events that match came before it; `since` replays those")
 
 
@@ -159,6 +163,8 @@ def _waiting(state: MailboxState, holdup: Holdup, do_events_match: bool) -> Iter
     assert timing is not None
     if holdup.is_cut_off:
         yield "its watermark is stuck, as a zone does not answer; see `status`"
+    elif holdup.source.startswith(TRANSACTION):
+        yield "its watermark waits for `source-idle` after an update, in case more follow"
     elif holdup.frontier and holdup.due_ms is not None:
         reached, needed = (
             _shown(holdup.frontier.time_ms),

@@ -71,7 +71,7 @@ def offset_at(zone: tzinfo, epoch_s: Seconds) -> int:
 
 def fault_in(size: Term | None, zone: Term | None) -> str | None:
     """Why these constant arguments can never give a result."""
-    cause = 'ec:bucket needs a duration above zero, such as "PT1H"^^xsd:duration or "P1M"'
+    cause = 'ec:bucket needs a duration above zero, such as "PT1H"^^xsd:duration, "P7D" or "P1M"'
     try:
         size and checked_size(VALUES[size])
         cause = f'ec:bucket knows no time zone {zone}; give one like "Europe/Berlin" or "+01:00"'

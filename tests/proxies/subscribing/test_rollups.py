@@ -193,3 +193,32 @@ def test_match_takes_the_options_of_subscribe_and_the_clouds_background(site, cl
     run = site.cloud.match(site.prefix + "SELECT ?sensor { ?o :by ?sensor }", text, **silence)
     assert [texts(each)[0]["sensor"][-4:] for each in run.notifications()] == ["hall", "ttic"]
     assert site.rows("SELECT ?v { ?o :v ?v }") == []
+
+
+def test_a_corrected_reading_keeps_its_place_in_time(site):
+    query = "CONSTRUCT { ?s :now ?v } { ?o :by ?s ; :v ?v }"
+    site.subscribe(query, key="s", latest=f"urn:{site.name}:now")
+
+    def send(number, value):
+        at = f"<http://www.w3.org/ns/sosa/resultTime> {1767225600 + number}"
+        with site.cloud.publisher() as publisher:
+            text = f":e{number} {{ :o{number} :by :hall ; :v {value} ; {at} }}"
+            publisher.publish(site.prefix + text, "trig")
+
+    send(1, 20)
+    change = "DELETE DATA { GRAPH :e1 { :o1 :v 20 } }; INSERT DATA { GRAPH :e1 { :o1 :v 22 } }"
+    site.cloud.putget().update(site.prefix + change)
+    wait_until(lambda: site.rows("SELECT ?v { :hall :now ?v }") == [("22",)])
+    send(2, 30)
+    wait_until(lambda: site.rows("SELECT ?v { :hall :now ?v }") == [("30",)])
+    send(0, 5)
+    wait_until(lambda: site.cloud.why(site.name)["late"] == 1)
+    assert site.cloud.why(site.name)["causes"] == []
+
+
+def test_a_latest_graph_has_one_subscription(site):
+    query, options = "CONSTRUCT { ?s :now ?v } { ?s :v ?v }", {"key": "s", "latest": site.at}
+    for _ in range(2):
+        site.subscribe(query, replace=True, **options)
+    with pytest.raises(eventcloud.InputError, match="another subscription keeps"):
+        site.cloud.subscriber().subscribe(site.prefix + query, name=f"{site.name}2", **options)

@@ -21,6 +21,9 @@ def event_time(plan: KeyedPlan, change: Change, published_ms: int) -> Evaluation
     predicates = {p for _, p, _ in change.added}
     for each in filter(predicates.__contains__, time_properties(plan.timing)):
         return (yield from inferred_time_of(plan, change, each))
+    for each in time_properties(plan.timing) if change.version > 1 else ():  # a correction
+        if (time_ms := (yield from inferred_time_of(plan, change, each))) is not None:
+            return time_ms
     return published_ms
 
 
