@@ -18,8 +18,10 @@ from eventcloud.limits import MIB
 _Value = TypeVar("_Value")
 
 CACHE_BYTES = 208 * MIB
+_ROWS_THAT_FIT, _MOST_GROWTH = 10_500_000, 2.5
+"""Past so many rows the budget grows with them, or each scan would decode them anew."""
 TEXT_BYTES = 64 * MIB
-"""Of that. Strings and arrays have separate allocators, and each keeps the most that it held."""
+"""Of the budget. Strings and arrays have separate allocators, and each keeps the most that it held."""
 _KEPT = 15 / 16
 _ENTRY_BYTES, _STRING_BYTES = 400, 60
 _IN_USE = 16
@@ -47,7 +49,8 @@ class _Entry:
 class Cache:
     """One segment's entries. It is safe on any thread; at worst two compute the same value."""
 
-    def __init__(self) -> None:
+    def __init__(self, rows: int) -> None:
+        self.rows = rows
         self.entries: dict[Hashable, _Entry] = {}
         _BUDGET.register(self)
 
@@ -75,6 +78,7 @@ class _Budget:
         self._lock = threading.Lock()
         self._all_bytes = self._text_bytes = 0
         """They also count the caches that have gone since they were last added up."""
+        self._growth = 1.0
         self._most_text_bytes: float = TEXT_BYTES
         """It is higher while more than that is in use."""
 
@@ -85,7 +89,8 @@ class _Budget:
     def add(self, worth: Worth, size_bytes: int) -> None:
         with self._lock:
             self._count(worth, size_bytes)
-            if self._all_bytes > CACHE_BYTES or self._text_bytes > self._most_text_bytes:
+            most_bytes = CACHE_BYTES * self._growth
+            if self._all_bytes > most_bytes or self._text_bytes > self._most_text_bytes:
                 self._evict()
 
     def _count(self, worth: Worth, size_bytes: int) -> None:
@@ -98,11 +103,13 @@ class _Budget:
         self._all_bytes = self._text_bytes = 0
         for entry, _, _ in entries:
             self._count(entry.worth, entry.size_bytes)
+        rows = sum(each.rows for each in self._caches)
+        self._growth = min(max(1, rows / _ROWS_THAT_FIT), _MOST_GROWTH)
         in_use_from = next(_clock) - _IN_USE
         entries.sort(key=lambda each: min(0, each[0].used_at - in_use_from) / each[0].worth)
         for entry, cache, key in entries:
             is_spare_text = entry.worth is Worth.TEXT and entry.used_at < in_use_from
-            if self._all_bytes > CACHE_BYTES * _KEPT or (
+            if self._all_bytes > CACHE_BYTES * self._growth * _KEPT or (
                 is_spare_text and self._text_bytes > TEXT_BYTES * _KEPT
             ):
                 cache.entries.pop(key, None)

@@ -51,7 +51,7 @@ class Segment:
         self.summary = summary
         self.rows = summary.rows
         self.load = load
-        self._cache = Cache()
+        self._cache = Cache(summary.rows)
         self.terms = terms or SegmentTerms(summary, load, self._cache)
         self.age = next(ages) if terms else self.terms.age
         """Lower for a segment that was opened earlier. It breaks ties between equal records."""

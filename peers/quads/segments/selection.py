@@ -31,21 +31,30 @@ class KeyColumn:
         self._listed: tuple[Ints, TermList] | None = None
         self._bounds: tuple[int, int] | None = None
 
-    def codes_in(self, target: SegmentTerms) -> Ints | None:
+    def codes_in(self, target: SegmentTerms, position: int) -> Ints | None:
         """0 for a key that the segment lacks. None if it lacks them all."""
         codes, terms = self._column.codes, self._column.terms
         if terms is target:
             return codes
-        if isinstance(terms, SegmentTerms) and len(codes) > _FEW_KEYS:
+        if isinstance(terms, SegmentTerms) and len(codes) > 1:
             self._bounds = self._bounds or (int(codes.min()), int(codes.max()))
+        if (
+            self._bounds
+            and isinstance(terms, SegmentTerms)
+            and (len(codes) > _FEW_KEYS or terms.translates_at_once(self._bounds[0], target))
+        ):
             found = terms.translate_between(codes, *self._bounds, target)
         else:
             codes, listed = self._listed = self._listed or terms.listed(codes)
             if listed.size == 2:
-                code = target.code_of(listed.terms[1] or "", listed.hashes[0])
+                code = _code_of(target, position, listed.terms[1] or "", listed.hashes[0])
                 return np.full(len(codes), code, np.int32) if code else None
             found = target.find(listed).take(codes)
         return found if found is not None and found.any() else None
+
+
+def _code_of(terms: SegmentTerms, position: int, term: str, hashed: int) -> int:
+    return (terms.code_of_usual if position == OBJECT else terms.code_of)(term, hashed)
 
 
 @dataclass(eq=False)
@@ -114,7 +123,7 @@ class Selection:
         """The keys as this segment's codes, with the position to join on first in front."""
         found = {}
         for position in sorted(keys, key=_JOIN_ORDER.index):
-            if (codes := keys[position].codes_in(self.segment.terms)) is None:
+            if (codes := keys[position].codes_in(self.segment.terms, position)) is None:
                 return None
             found[position] = codes
         return found
@@ -216,7 +225,7 @@ class Selector:
                     continue
             elif predicate is not None:
                 continue
-            codes = {at: segment.terms.code_of(term, hashes[at]) for at, term in ends.items()}
+            codes = {at: _code_of(segment.terms, at, term, hashes[at]) for at, term in ends.items()}
             if not all(codes.values()):
                 continue
             if known and SUBJECT in codes:

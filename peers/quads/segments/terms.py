@@ -4,7 +4,7 @@ A term is found by its hash, and then compared by its text. If that differs, two
 hash, and a binary search through the text decides.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -48,10 +48,12 @@ class SegmentTerms(Dictionary):
         self._cache = cache
 
     def texts(self, codes: Ints) -> list[Term | None]:
-        if len(codes) > (_QUICK_BLOCKS if "texts" in self._cache.entries else _FEW_TERMS):
+        if len(codes) > (_QUICK_BLOCKS if "texts" in self._cache.entries else BLOCK_TERMS):
             return self.text_array(codes).tolist()  # type: ignore[no-any-return]
         if len(few := codes.tolist()) > _QUICK_BLOCKS:
             blocks = {(code - 1) // BLOCK_TERMS for code in few}
+            if len(few) > _FEW_TERMS and (len(blocks) > _QUICK_BLOCKS or self.size <= QUICK_ITEMS):
+                return self.text_array(codes).tolist()  # type: ignore[no-any-return]
             if sum(block not in self._cache.entries for block in blocks) > _QUICK_BLOCKS:
                 before_blocking()
         return [self.text(code) if code else None for code in few]
@@ -111,6 +113,24 @@ class SegmentTerms(Dictionary):
         code = int(codes[place])
         return code if self.text(code) == term else self._search(term)
 
+    def code_of_usual(self, term: Term, hashed: int) -> int:
+        """As `code_of`, for a term that most segments have, such as a sensor.
+
+        Its block must then be read anyway, and the hashes of all segments would crowd the cache.
+        """
+        if self.size <= QUICK_ITEMS or "hashes" in self._cache.entries:
+            return self.code_of(term, hashed)
+        starts = range(1, self.size, BLOCK_TERMS)
+        start = starts[bisect_right(starts, term, 1, key=self._kept_text) - 1]
+        end = min(start + BLOCK_TERMS, self.size)
+        code = bisect_left(range(end), term, start, key=self.text)
+        return code if code < end and self.text(code) == term else 0
+
+    def _kept_text(self, code: int) -> Term:
+        if (key := ("kept", code)) not in self._cache.entries:
+            before_blocking()
+        return self._cache.get(key, Worth.DERIVED, lambda: (self.text(code),))[0]
+
     def find(self, terms: TermList) -> Ints:
         found = np.zeros(terms.size, np.int32)
         places, codes = self._candidates(terms.hashes)
@@ -140,6 +160,12 @@ class SegmentTerms(Dictionary):
                 table = np.zeros(self.size, np.int32) if table is None else table
                 table[own[start:end]] = theirs[start:end]
         return None if table is None else table.take(codes)
+
+    def translates_at_once(self, lowest: int, target: "SegmentTerms") -> bool:
+        """Whether `translate_between` would read nothing, for codes from that one on."""
+        older, newer = (self, target) if self.age < target.age else (target, self)
+        is_known = ("shared", older.age, False) in newer._cache.entries
+        return is_known and lowest >= self._summary.first_iri
 
     def _shared(self, other: "SegmentTerms", literals: bool) -> tuple[Ints, Ints]:
         """The codes here and there of the literals, or of the other terms, that both have."""

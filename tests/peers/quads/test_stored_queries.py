@@ -184,3 +184,15 @@ def test_terms_are_sorted_alike_in_runs_of_any_length(run_terms, monkeypatch):
     changes = [Change(g, 1, [(s, p, o)], []) for s, p, o, g in random_quads(random, 600)]
     built = build([content_of(changes[n::9]) for n in range(9)])
     assert built.terms == sorted({term for c in changes for term in (c.graph, *c.added[0])})
+
+
+def test_a_usual_term_is_found_in_any_block_without_the_hashes(monkeypatch):
+    monkeypatch.setattr(terms, "QUICK_ITEMS", 0)
+    values = [f'"{n:05}"' for n in range(0, 6000, 2)]
+    change = Change("<urn:g>", 1, [("<urn:s>", "<urn:p>", value) for value in values], [])
+    content = build([content_of([change])])
+    found = segment.Segment.in_memory(content).terms
+    for code, term in enumerate(content.terms, 1):
+        assert found.code_of_usual(term, hashed=0) == code
+    for absent in '""', '"02047"', '"99999"', "_:last":
+        assert found.code_of_usual(absent, hashed=0) == 0
