@@ -21,7 +21,7 @@ CACHE_BYTES = 208 * MIB
 _ROWS_THAT_FIT, _MOST_GROWTH = 10_500_000, 2.5
 """Past so many rows the budget grows with them, or each scan would decode them anew."""
 TEXT_BYTES = 64 * MIB
-"""Of the budget. Strings and arrays have separate allocators, and each keeps the most that it held."""
+"""Of the budget. Strings and arrays have separate allocators, and each keeps the most it held."""
 _KEPT = 15 / 16
 _ENTRY_BYTES, _STRING_BYTES = 400, 60
 _IN_USE = 16
