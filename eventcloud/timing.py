@@ -54,6 +54,11 @@ class Timing(Struct, frozen=True, array_like=True):
         if bool(self.key) != (self.kind in ("silence", "episode", "latest")):
             raise InputError("`silent`, `for` and `latest` need a key, and nothing else takes one")
 
+    @property
+    def takes_corrections(self) -> bool:
+        """Whether it follows a write that mends or deletes an event. Others ignore removals."""
+        return self.kind == "latest" or (self.kind == "window" and bool(self.time_property))
+
     def is_future(self, time_ms: int, now_ms: int) -> bool:
         """Whether an event's time is further ahead than clocks and lateness can explain."""
         return time_ms > now_ms + _AHEAD_MS + self.lateness_ms

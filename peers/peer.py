@@ -42,6 +42,7 @@ from eventcloud.peers.control.placement.reconciler import ReplicaReconciler
 from eventcloud.peers.control.routing import Routing
 from eventcloud.peers.control.settings_service import SettingsEntry, SettingsService
 from eventcloud.peers.control.splitting.sampling import SampleZone, sample_zone
+from eventcloud.peers.derived.fallback import FallbackService
 from eventcloud.peers.derived.service import DerivedEventService
 from eventcloud.peers.dispatch import handlers_of, serves
 from eventcloud.peers.entry import EntryPoint
@@ -104,6 +105,7 @@ _LEADER_SERVICES = (
     GroupCoordinator,
     WatermarkService,
     DerivedEventService,
+    FallbackService,
     ClaimManager,
     LeaseExpirer,
     RetentionService,

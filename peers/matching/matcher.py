@@ -34,6 +34,7 @@ from eventcloud.sparql.continuous.matching import IndexedEvent
 from eventcloud.sparql.errors import DataError
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Blocking, Page, Scan
+from eventcloud.wire.messages.fields import EXPIRY
 
 log = logging.getLogger(__name__)
 
@@ -119,6 +120,8 @@ class _Round:
             is_hidden = published.lineage and published.batch.source.startswith(LATEST_SOURCE)
             if is_hidden and not match.planned.sees_latest_graphs:
                 continue
+            if match.planned.is_timed and published.batch.source.startswith(EXPIRY):
+                continue  # what has expired was true, so it corrects nothing
             if not prefixes or reaches(prefixes, published.change.graph):
                 await self._advance(match, None)
             if len(self._waiting) >= _IN_LOCKSTEP:

@@ -10,7 +10,7 @@ Each kind of subscription makes something else of a change:
 An evaluation is a generator, which yields a `Scan` when it needs to read. `matcher` drives it.
 """
 
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ from eventcloud.limits import Limits
 from eventcloud.peers.matching import forwarding
 from eventcloud.peers.matching.plans import PlannedSubscription
 from eventcloud.peers.matching.proofs import ProofBuilder
+from eventcloud.peers.matching.timed import TimedChange
 from eventcloud.peers.query.evaluator import inputs_at
 from eventcloud.peers.streams.slices import Portion
 from eventcloud.peers.subscriptions.commands import OutgoingNotification, Run
@@ -37,11 +38,6 @@ from eventcloud.sparql.continuous.matching import (
     match_replace,
 )
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
-from eventcloud.sparql.continuous.vocabulary.projections import (
-    inferred_projections,
-    inferred_time_of,
-)
-from eventcloud.sparql.continuous.windows.latest import event_time, newest_results
 from eventcloud.sparql.continuous.windows.plan import KeyedPlan, TimedPlan
 from eventcloud.sparql.errors import DataError
 from eventcloud.sparql.inputs import QueryInputs
@@ -89,10 +85,8 @@ class NotificationBuilder:
     ) -> Matching:
         if isinstance(planned.plan, LivePlan):
             return self._wake_up(index)
-        if isinstance(planned.plan, KeyedPlan) and planned.plan.timing.kind == "latest":
-            return self._latest(planned, planned.plan, index, change)
         if isinstance(planned.plan, TimedPlan):
-            return self._projections(planned, planned.plan, index, change)
+            return self._timed(planned, planned.plan, index, change)
         if planned.mode == "forward":
             return self._forwarded(planned, index, new)
         return self._solutions(planned, index, change, new)
@@ -151,51 +145,20 @@ class NotificationBuilder:
             outcomes |= (yield from self._notify(planned, index, change, rows)) if rows else {}
         return outcomes
 
-    def _projections(
+    def _timed(
         self, planned: PlannedSubscription, plan: TimedPlan, index: int, change: Change
     ) -> Matching:
-        published, time_property = self._published[index], plan.timing.time_property
-        time_ms: int | None = published.batch.time_ms
+        published = self._published[index]
+        timed = TimedChange(published, change, partial(self._inputs, planned, index))
         planned.earn(1, change.size)
-        if time_property:
-            time_ms = yield from inferred_time_of(plan, change, time_property)
-        projections = yield from inferred_projections(
-            plan, change, self._inputs(planned, index, time_ms)
-        )
-        times_ms, has_keys = (published.batch.time_ms, time_ms), plan.timing.kind == "silence"
-        held = [
-            OutgoingNotification(
-                published.sequence,
-                encode(self.notification(index, each)),
-                times_ms=times_ms,
-                key=str(each[0][-1]) if has_keys else "",
-            )
-            for each in projections
-        ]
-        if not held and time_property and time_ms is not None:  # it moves its source's time on
-            held = [OutgoingNotification(published.sequence, b"", times_ms=times_ms)]
-        return {index: held} if held else {}
-
-    def _latest(
-        self, planned: PlannedSubscription, plan: KeyedPlan, index: int, change: Change
-    ) -> Matching:
-        published, template = self._published[index], planned.template
-        published_ms, results = published.batch.time_ms, []
-        assert template is not None
-        if planned.id in dict(published.lineage):
+        if not (isinstance(plan, KeyedPlan) and plan.timing.kind == "latest"):
+            outgoing = yield from timed.projections(plan)
+        elif planned.id in dict(published.lineage):
             return {}
-        planned.earn(1, change.size)
-        time_ms = yield from event_time(plan, change, published_ms)
-        inputs = self._inputs(planned, index, time_ms)
-        for key, (own_ms, rows) in (
-            yield from newest_results(plan, change, time_ms, inputs)
-        ).items():
-            if rows := template.productive(rows):
-                encoded, times_ms = encode(self.notification(index, rows)), (published_ms, own_ms)
-                results.append(
-                    OutgoingNotification(published.sequence, encoded, False, times_ms, key)
-                )
-        return {index: results} if results else {}
+        else:
+            assert planned.template is not None
+            outgoing = yield from timed.newest_results(plan, planned.template)
+        return {index: outgoing} if outgoing else {}
 
     def _wake_up(self, index: int) -> Matching:
         """A live query then asks what has changed, which one snapshot can say of whole commits."""
@@ -267,6 +230,12 @@ def _encoded(publication: list[Outcome]) -> list[OutgoingNotification]:
 
 def _is_overtaken(earlier: OutgoingNotification, later: OutgoingNotification) -> bool:
     """Whether `earlier` only tells its source's time, and `later` tells as much."""
-    if earlier.encoded or not earlier.times_ms or not later.times_ms or later.times_ms[1] is None:
+    if (
+        earlier.encoded
+        or later.corrects
+        or not earlier.times_ms
+        or not later.times_ms
+        or later.times_ms[1] is None
+    ):
         return False
     return (earlier.times_ms[1] or 0) <= later.times_ms[1]

@@ -27,7 +27,7 @@ from eventcloud.sparql.continuous.contexts.subscriber_view import (
 from eventcloud.sparql.continuous.live import LivePlan, plan_live
 from eventcloud.sparql.continuous.planning import background_of, plan_standing
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
-from eventcloud.sparql.continuous.windows.plan import KeyedPlan, TimedPlan
+from eventcloud.sparql.continuous.windows.plan import KeyedPlan, TimedPlan, redating_patterns
 from eventcloud.wire.messages.forwarding import EVERY_EVENT
 from eventcloud.wire.messages.subscribing import StoredSubscription
 
@@ -87,6 +87,8 @@ async def fragments_of(
     plan = plan_of(subscription, limits)
     if not isinstance(plan, SubscriptionPlan):
         patterns = [(each, True) for each in plan.patterns]
+        if not isinstance(plan, LivePlan) and plan.timing.takes_corrections:
+            patterns += [(each, False) for each in redating_patterns(plan)]
         fragments = Fragments(subscription, patterns, monotonic=not isinstance(plan, LivePlan))
     else:
         patterns = [(fragment.pattern, fragment.anchor) for fragment in plan.fragments]
@@ -108,7 +110,8 @@ class PlannedSubscription:
 
     def __init__(self, subscription: StoredSubscription) -> None:
         self.id, timing = subscription.id, subscription.options.timing
-        self.mode = subscription.mode
+        self.mode, self.is_timed = subscription.mode, timing is not None
+        self.publishes_as = subscription.options.publish_as
         self.wants_evidence = subscription.options.wants_evidence
         self.query = subscription.query
         self.reads_its_event = may_read_its_event(self.query + (timing.key if timing else ""))

@@ -1,7 +1,7 @@
 """The requests that peers send to a zone, to delete what retention no longer keeps."""
 
 from eventcloud.rdf.terms import Term
-from eventcloud.wire.codec import Request
+from eventcloud.wire.codec import Message, Request
 
 
 class Prune(Request[None], frozen=True):
@@ -30,4 +30,18 @@ class ExpiredVersions(Request[dict[Term, int]], frozen=True):
     """For those of the graphs that have expired, the version below which they did."""
 
     tag = "ExpiredVersions"
+    graphs: list[Term]
+
+
+class Author(Message, frozen=True):
+    """A graph's last publication, other than a correction if it has one; and its version."""
+
+    source: str
+    sequence: int
+    time_ms: int
+    version: int
+
+
+class Authors(Request[dict[Term, Author]], frozen=True):
+    tag = "Authors"
     graphs: list[Term]

@@ -118,8 +118,10 @@ _SCHEMA_CHANGES = """
 
     CREATE TABLE setups (name TEXT, digest TEXT UNIQUE, packed BLOB);
     CREATE TABLE newest (
-        mailbox TEXT, key TEXT, time_ms INT, number INT, encoded BLOB, UNIQUE (mailbox, key)
+        mailbox TEXT, key TEXT, time_ms INT, number INT, doubts INT, encoded BLOB,
+        UNIQUE (mailbox, key)
     );
+    CREATE INDEX newest_in_doubt ON newest (mailbox, doubts) WHERE doubts > 0;
     CREATE INDEX newest_by_number ON newest (mailbox, number);
     CREATE TABLE expected (
         mailbox TEXT, key TEXT, time_ms INT, is_settled INT, PRIMARY KEY (mailbox, key)

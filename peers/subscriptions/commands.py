@@ -34,6 +34,8 @@ class OutgoingNotification(Message, frozen=True):
     """
     key: str = ""
     """For `latest` and `expect`, the term that the subscription's key is bound to."""
+    corrects: bool = False
+    """It mends an earlier event of that time. For `latest`, it withdraws the key's result."""
 
 
 Run: TypeAlias = tuple[str, list[OutgoingNotification]]

@@ -1,7 +1,11 @@
 """The requests that peers send to the zone that holds a timed subscription's mailbox."""
 
+from collections.abc import Sequence
+
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
+from eventcloud.rdf.terms import Triple
 from eventcloud.wire.codec import Request
+from eventcloud.wire.messages.subscribing import StoredNotification
 from eventcloud.wire.messages.timeline import Timeline
 
 
@@ -45,3 +49,12 @@ class ExpectKeys(Request[None], frozen=True):
     gone: list[str] = []  # noqa: RUF012
     missed: list[OutgoingNotification] = []  # noqa: RUF012
     """One without a key is an error of the query."""
+
+
+class VersionedNotification(StoredNotification, frozen=True):
+    """What a timed mailbox is sent of a graph's later version. Any notification decodes as one."""
+
+    version: int = 1
+    """A correction may overtake the event that it mends, since the two have different sources."""
+    removed: Sequence[Triple] = ()
+    """What it takes out of the graph's earlier events of the same time."""

@@ -20,7 +20,7 @@ from eventcloud.peers.matching.plans import plan_ahead, plan_of, template_for
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.query.evaluator import inputs_at
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
-from eventcloud.peers.windows.commands import EmitWindowResults
+from eventcloud.peers.windows.commands import EmitWindowResults, VersionedNotification
 from eventcloud.peers.windows.lineages import LineageTracker
 from eventcloud.peers.windows.tables import timelines
 from eventcloud.peers.windows.tables.timelines import HeldEvent, timing_and_timeline
@@ -154,13 +154,14 @@ class WindowEvaluator:
     def _take(self, held: HeldEvent) -> Iterator[Firing]:
         """Gives one event to the operator."""
         time_ms, arrival, encoded = held
-        stored = decode(encoded, StoredNotification)
+        stored = decode(encoded, VersionedNotification)
         where = stored.source, stored.sequence, stored.time_ms, stored.graph
         own_ms = stored.window[0] if stored.window else time_ms
         arrived_ms = stored.time_ms if self._operator.timing.time_property else time_ms
         if arrival <= self._rewound[0]:
             arrived_ms = min(arrived_ms, self._rewound[1])
         event = TimedEvent(time_ms, arrival, *where, stored.rows or [], own_ms, arrived_ms)
+        event.version, event.removed = stored.version, stored.removed
         self._lineages.add(arrival, stored.lineage)
         self._sizes[arrival] = len(encoded)
         self._kept_bytes += len(encoded)

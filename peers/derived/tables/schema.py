@@ -8,11 +8,14 @@ from eventcloud.peers.subscriptions.tables import mailboxes
 NEWEST = TableSpec(
     "newest",
     """
-        -- `number` is an offset that the mailbox reached with the result.
+        -- `number` is an offset that the mailbox reached with the result, or 0 if there is none.
+        -- `doubts` counts what has arrived for the key since its result was withdrawn.
         CREATE TABLE newest (
-            mailbox TEXT, key TEXT, time_ms INT, number INT, encoded BLOB, UNIQUE (mailbox, key)
+            mailbox TEXT, key TEXT, time_ms INT, number INT, doubts INT, encoded BLOB,
+            UNIQUE (mailbox, key)
         );
         CREATE INDEX newest_by_number ON newest (mailbox, number);
+        CREATE INDEX newest_in_doubt ON newest (mailbox, doubts) WHERE doubts > 0;
     """,
     key="mailbox, key",
     placement=WithMailbox(),

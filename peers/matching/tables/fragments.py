@@ -198,11 +198,15 @@ class FragmentIndex:
         return self._hit_by_removals.matching(change.graph, change.added + change.removed)
 
     def _places(self, fragments: Fragments) -> Iterable[tuple[_PatternTable, Pattern]]:
+        subscription = fragments.subscription
+        sees_removals = not fragments.monotonic or subscription.mode == "forward"
+        if (timing := subscription.options.timing) and timing.takes_corrections:
+            sees_removals = True
         for pattern, is_anchor in fragments.patterns:
             yield self._all, pattern
             if is_anchor:
                 yield self._anchors, pattern
-            if not fragments.monotonic or fragments.subscription.mode == "forward":
+            if sees_removals:
                 yield self._hit_by_removals, pattern
 
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from eventcloud.peers.commits.tables import pending
 from eventcloud.peers.quads.tables.headers import EXPIRED, PACKING, table_of
-from eventcloud.peers.retention.commands import ExpiredVersions, MarkExpired, Prune
+from eventcloud.peers.retention.commands import Author, Authors, ExpiredVersions, MarkExpired, Prune
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term
-from eventcloud.wire.messages.fields import EXPIRY, UNNAMED
+from eventcloud.wire.messages.fields import EXPIRY, TRANSACTION, UNNAMED
 
 _IS_MARK = f"source GLOB '{EXPIRED}*'"
 _IS_WRITE = f"(source NOT GLOB '{EXPIRY}*' OR {_IS_MARK})"
@@ -67,6 +67,20 @@ def last_named(tables: Tables, graph: Term, through: int) -> LastWrite | None:
         _LAST_AUTHOR.format(table_of(tables, graph)), (graph, through)
     ).fetchall()
     return next((write for row in rows if not (write := LastWrite(graph, *row)).is_mark), None)
+
+
+@read(Authors)
+def authors(tables: Tables, request: Authors) -> dict[Term, Author]:
+    sql = f"""
+        SELECT source, sequence, time_ms, (SELECT max(version) FROM {{0}} WHERE graph = ?1)
+        FROM {{0}} WHERE graph = ?1 AND source NOT GLOB '{EXPIRY}*'
+        ORDER BY source GLOB '{TRANSACTION}*', version DESC LIMIT 1
+    """
+    return {
+        graph: Author(*row)
+        for graph in request.graphs
+        for row in tables.db.execute(sql.format(table_of(tables, graph)), [graph]).fetchall()
+    }
 
 
 @command(MarkExpired)

@@ -70,7 +70,7 @@ def hold(
         clock_ms = max(clock_ms, published_ms)
         # A fast clock takes its source no further than a right one would.
         shown_ms = min(time_ms, published_ms) if is_current else time_ms
-        if timing.time_property:
+        if timing.time_property and not event.corrects:
             frontier = Frontier(
                 max(shown_ms, frontier.time_ms) if frontier else shown_ms, published_ms
             )

@@ -7,7 +7,7 @@ vocabulary stood when it was matched.
 from msgspec.structs import replace
 
 from eventcloud.rdf.batch import Change
-from eventcloud.rdf.terms import Term
+from eventcloud.rdf.terms import Term, Triple
 from eventcloud.sparql.continuous.vocabulary.inference import (
     inferred_predicate,
     inferred_triples,
@@ -42,6 +42,15 @@ def inferred_projections(
     projections = yield from with_inferred_scans(taking, links)
     behind = premises_of(change.added, patterns, links)
     return [list(dict.fromkeys([*projection, *behind])) for projection in projections]
+
+
+def inferred_removals(plan: TimedPlan, removed: list[Triple]) -> Evaluation[list[Triple]]:
+    """Those of the triples that a projection may hold, and what was inferred from them."""
+    if isinstance(plan, InferenceJoinPlan):
+        links = yield from read_links()
+        return [*removed, *inferred_triples(removed, plan.inferred_patterns, links)]
+    predicates = {pattern[1] for pattern in plan.patterns}
+    return [each for each in removed if None in predicates or each[1] in predicates]
 
 
 def inferred_time_of(

@@ -40,7 +40,7 @@ class WindowContents:
         self._counts.update(quads)
         for quad in new:
             self.quads.add(quad)
-        if self._sliding:
+        if self._sliding and quads:
             self._sliding.changed[quads[0][3]] = None
         return new
 
@@ -50,9 +50,9 @@ class WindowContents:
             if not self._counts[quad]:
                 del self._counts[quad]
                 self.quads.discard(quad)
-        if self._sliding and self.quads.has_graph(quads[0][3]):
+        if self._sliding and quads and self.quads.has_graph(quads[0][3]):
             self._sliding.changed[quads[0][3]] = None
-        elif self._sliding:
+        elif self._sliding and quads:
             self._sliding.forget(quads[0][3])
 
     def solutions(

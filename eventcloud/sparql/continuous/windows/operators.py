@@ -8,13 +8,13 @@ it is rebuilt by being given those again, and what it finds on the way is ignore
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term, Triple
 from eventcloud.sparql.continuous.builtins import with_values
 from eventcloud.sparql.continuous.vocabulary.inference import with_inferred_scans
 from eventcloud.sparql.continuous.windows.contents import WindowContents
@@ -44,6 +44,9 @@ class TimedEvent(Struct, gc=False):
     """The time that it states. Only with a key can that differ from `time_ms`."""
     arrived_ms: int
     """When it was published, as far as the cloud's clock has since borne that out."""
+    version: int = 1
+    removed: Sequence[Triple] = ()
+    """If it is a correction, what it takes out of its graph's earlier versions of that time."""
 
     @property
     def quads(self) -> list[Quad]:
@@ -184,6 +187,9 @@ class _TimeWindows(_Joining):
             (g, ms, deque[TimedEvent](), WindowContents(plan)) for g, ms in plan.shorter
         ]
         """For each graph that looks back less far: how far, and the events that it still sees."""
+        self._simultaneous: dict[Term, list[TimedEvent]] = {}
+        self._corrections: dict[Term, list[TimedEvent]] = {}
+        """By graph, the events that have the last one's time; and those among them that correct."""
 
     @property
     def due_ms(self) -> int | None:
@@ -202,7 +208,8 @@ class _TimeWindows(_Joining):
                 end_ms = self.timing.closed_by(time_ms)
             last = self._events[-1] if self._events else _no_event(end_ms)
             solutions = partial(self._contents.solutions, shorter=self._shorter_views(end_ms))
-            yield Firing(last, start_ms, end_ms, solutions)
+            if self._newest or self._wants_empty:  # unless all its events have been deleted
+                yield Firing(last, start_ms, end_ms, solutions)
             self._reached_ms = end_ms
             self._release_before(start_ms + self.timing.step)
         self._reached_ms = time_ms
@@ -222,15 +229,40 @@ class _TimeWindows(_Joining):
         return due_ms is not None and time_ms - due_ms >= _MOST_EMPTY_WINDOWS * self.timing.step
 
     def take(self, event: TimedEvent) -> Iterator[Firing]:
+        if not self._events or self._events[-1].time_ms != event.time_ms:
+            self._simultaneous, self._corrections = {}, {}
         self._add(event)
         for _, _, events, contents in self._shorter:
             events.append(event)
             contents.add(event.quads)
+        if event.removed or event.graph in self._corrections:
+            self._correct(event)
+        self._simultaneous.setdefault(event.graph, []).append(event)
         # With a step longer than the window, it may lie between two.
         end_ms = self.timing.end_of_window_after(event.time_ms)
         self._release_before(end_ms - self.timing.size)
         self._shorter_views(end_ms)
         return iter(())
+
+    def _correct(self, event: TimedEvent) -> None:
+        """Applies it to the versions before it, and to it the later ones that have overtaken it."""
+        pairs = [(event, each) for each in self._corrections.get(event.graph, ())]
+        if event.removed:
+            self._corrections.setdefault(event.graph, []).append(event)
+            pairs += [(each, event) for each in self._simultaneous.get(event.graph, ())]
+        for old, new in pairs:
+            if old.version < new.version:
+                self._take_out(old, set(new.removed))
+        if not self._contents.quads.has_graph(event.graph or UNNAMED_EVENT):
+            del self._newest[event.graph]
+
+    def _take_out(self, event: TimedEvent, removed: set[Triple]) -> None:
+        quads = [quad for quad in event.quads if quad[:3] in removed]
+        event.projection = [triple for triple in event.projection if triple not in removed]
+        self._contents.remove(quads)
+        for _, _, events, contents in self._shorter:
+            if events and events[0].time_ms <= event.time_ms:
+                contents.remove(quads)
 
 
 def _no_event(time_ms: int) -> TimedEvent:

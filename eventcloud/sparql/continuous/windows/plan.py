@@ -27,6 +27,7 @@ from eventcloud.sparql.engine.blocks import block_of
 from eventcloud.sparql.engine.translate import translate
 from eventcloud.sparql.expressions.analysis import is_variable
 from eventcloud.sparql.expressions.functions import OF_THE_EVENT, OF_THE_WINDOW
+from eventcloud.sparql.schema_org import both_spellings
 from eventcloud.sparql.syntax import tree
 from eventcloud.sparql.syntax.tree import GraphBlock, Group, Query, Select
 from eventcloud.timing import Timing
@@ -104,6 +105,14 @@ def plan_timed(query: Query, timing: Timing, name: str) -> TimedPlan:
 def time_properties(timing: Timing) -> tuple[Term, ...]:
     """Where `latest` looks for a reading's time."""
     return (timing.time_property,) if timing.time_property else _USUAL_TIME_PROPERTIES
+
+
+def redating_patterns(plan: TimedPlan) -> list[Pattern]:
+    """What a change of an event's time touches, where the plan's own patterns do not."""
+    predicates = (p for each in time_properties(plan.timing) for p in both_spellings(each))
+    graphs = dict.fromkeys(pattern[3] for pattern in plan.patterns)
+    patterns = ((None, p, None, graph) for p in predicates for graph in graphs)
+    return [each for each in patterns if each not in plan.patterns]
 
 
 def _keyed(select: Select, timing: Timing, name: str, builtins: frozenset[str]) -> KeyedPlan:
