@@ -19,6 +19,7 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError, ProtocolError, UnavailableError
+from eventcloud.geometry.boxes import Box
 from eventcloud.peers.access.certificates import shut_out_revoked
 from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.access.revocation import LearnSettings
@@ -34,7 +35,7 @@ from eventcloud.peers.control.entry import ControlEntry
 from eventcloud.peers.control.health import AskHealth, own_health
 from eventcloud.peers.control.load.monitor import LoadMonitor
 from eventcloud.peers.control.membership.joining import keep_one_zone
-from eventcloud.peers.control.membership.leaving import LOOK_EVERY_S, BeginLeaving, is_named
+from eventcloud.peers.control.membership.leaving import LOOK_EVERY_S, BeginLeaving, boxes_naming
 from eventcloud.peers.control.membership.merging import MergeService
 from eventcloud.peers.control.membership.recovery import Recovery
 from eventcloud.peers.control.placement.availability import record_presence
@@ -291,9 +292,10 @@ class Peer:
         """Returns once the peer has been asked to leave, and no zone names it any more."""
         directory = self.directory
         await directory.changed.until(lambda: directory.me.leaving)
+        boxes: list[Box] = []
         while True:
             with suppress(UnavailableError):
-                if not await is_named(self.router, directory.me.id):
+                if not (boxes := await boxes_naming(self.router, directory.me.id, boxes)):
                     break
             await trio.sleep(LOOK_EVERY_S)
         log.info("left the cloud")
@@ -414,6 +416,7 @@ class Peer:
         self.directory.learn_settings(request.settings)
 
     @serves(BeginLeaving)
-    async def _begin_leaving(self, _: BeginLeaving) -> None:
+    async def _begin_leaving(self, _: BeginLeaving) -> list[Box]:
         if not self.directory.me.leaving:
             self.directory.announce(replace(self.directory.me, leaving=True))
+        return [zone.box for zone in self.directory.naming(self.directory.me.id)]

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from eventcloud.errors import AuthenticationError
 from eventcloud.peers.access.rights import check_rights
 from eventcloud.peers.overlay.router import Router
-from eventcloud.peers.overlay.survey import survey
+from eventcloud.peers.overlay.survey import sample
 from eventcloud.wire.codec import Request
 from eventcloud.wire.security.tokens import Grant
 from eventcloud.wire.transport.network import Environment
@@ -76,10 +76,10 @@ class Gate:
         return grant.id in _ids_in(self._router.directory.settings.revoked)
 
     async def _catch_up(self) -> None:
-        """A peer that has just started may have missed a revocation, so it asks the zones first."""
+        """A peer that has just started may have missed a revocation, so it asks some zones."""
         async with self._informing:
             if not self._is_informed:
-                zones = await survey(self._router)
+                zones = await sample(self._router, self._environment.random)
                 self._is_informed = any(each.quads is not None for each in zones)
 
 

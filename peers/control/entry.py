@@ -11,7 +11,14 @@ from eventcloud.peers.control.membership.recovery import Recovery
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.entry import EntryService
 from eventcloud.peers.overlay.router import Router
-from eventcloud.wire.messages.operating import CheckToken, GetStatus, Leave, Recover, Revoke
+from eventcloud.wire.messages.operating import (
+    CheckToken,
+    FindPeer,
+    GetStatus,
+    Leave,
+    Recover,
+    Revoke,
+)
 from eventcloud.wire.security.tokens import Grant
 from eventcloud.wire.transport.connection import Connection
 
@@ -34,6 +41,10 @@ class ControlEntry(EntryService):
     @serves(Revoke, rights=["admin"])
     async def _revoke(self, request: Revoke, _: Connection) -> object:
         return await revoke(self.router, request)
+
+    @serves(FindPeer, rights=["admin"])
+    async def _find_peer(self, request: FindPeer, _: Connection) -> object:
+        return await leaving.find_peer(self.router, request.name)
 
     @serves(Leave, rights=["admin"])
     async def _leave(self, request: Leave, _: Connection) -> None:

@@ -78,7 +78,7 @@ async def status(router: Router, grant: Grant | None = None) -> CloudStatus:
     """
     zones = await survey(router)
     known = dict(router.directory.peers)
-    up = await _probe(router, list(known))
+    up = await probe(router, list(known))
     named = {peer for each in zones for peer in each.zone.peers}
     peers = [(known[peer], peer in up) for peer in known if peer in named or peer in up]
     peers.sort(key=lambda each: each[0].address)
@@ -149,15 +149,15 @@ async def _counted_under(
     return [replace(each, quads=counts.get(each.zone.box)) for each in zones]
 
 
-async def _probe(router: Router, peers: list[PeerId]) -> dict[PeerId, PeerHealth]:
+async def probe(router: Router, peers: list[PeerId]) -> dict[PeerId, PeerHealth]:
     """The health of those peers that answer in time."""
     up: dict[PeerId, PeerHealth] = {}
 
-    async def probe(peer: PeerId) -> None:
+    async def ask(peer: PeerId) -> None:
         with trio.move_on_after(_PROBE_S), suppress(UnavailableError):
             up[peer] = await router.links.call(peer, AskHealth())
 
     async with task_group() as tasks:
         for peer in peers:
-            tasks.start_soon(probe, peer)
+            tasks.start_soon(ask, peer)
     return up

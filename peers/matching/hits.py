@@ -50,8 +50,9 @@ async def note_hits(
     for run in stream_slice.runs(changes) if changes else ():
         for asked, found in await find(run, are_replaces):
             for hit in found:
+                table = stream_slice.shared_hits if hit.is_shared else hits
                 for index in hit.changes:
-                    hits[asked[index].place][hit.posting_list] = None
+                    table[asked[index].place][hit.posting_list] = None
 
 
 async def in_zones(

@@ -65,6 +65,12 @@ class Directory:
         """The hosted zones and their neighbours."""
         return [zone for zone in self.zones.values() if zone.id not in self._shortcuts]
 
+    def naming(self, peer: PeerId) -> list[ZoneInfo]:
+        """The known zones that have the peer as a member, or as their preferred leader."""
+        return [
+            zone for zone in (*self.hosted.values(), *self.zones.values()) if peer in zone.peers
+        ]
+
     def towards(self, point: Point) -> list[ZoneInfo]:
         """All the known zones, the nearest to the point first."""
         return sorted(self.zones.values(), key=lambda zone: zone.box.distance_squared(point))

@@ -117,6 +117,7 @@ _SCHEMA_CHANGES = """
     ) WITHOUT ROWID;
 
     CREATE TABLE setups (name TEXT, digest TEXT UNIQUE, packed BLOB);
+    CREATE TABLE shared_fragments (record BLOB UNIQUE, installer TEXT);
     CREATE TABLE newest (
         mailbox TEXT, key TEXT, time_ms INT, number INT, doubts INT, encoded BLOB,
         UNIQUE (mailbox, key)

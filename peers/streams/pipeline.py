@@ -26,6 +26,7 @@ from eventcloud.errors import UnavailableError
 from eventcloud.limits import MIB
 from eventcloud.peers.access.internal import is_internal
 from eventcloud.peers.commits.keys import CommitKey
+from eventcloud.peers.matching.anchors import follow_shared_hits
 from eventcloud.peers.matching.hits import find_hits, in_zones
 from eventcloud.peers.matching.matcher import Matcher
 from eventcloud.peers.matching.narrowing import narrow_extensions
@@ -265,6 +266,7 @@ class Pipeline:
         find = partial(in_zones, router, commit.on_delay)
         of_replaces = commit.sees_removals or not was_prepared
         await find_hits(stream_slice, find, has_anchors=was_prepared, of_replaces=of_replaces)
+        await follow_shared_hits(stream_slice, reader)
         await narrow_extensions(stream_slice, find, reader, self.matcher.size_of)
 
     async def _notify(self, work: _Work, stream_slice: StreamSlice) -> None:

@@ -75,6 +75,8 @@ class StreamSlice:
         """By place, the packed posting lists that the change hits if taken for a new event."""
         self.change_hits: dict[int, dict[bytes, None]] = defaultdict(dict)
         """Those whose subscriptions must look at the change to the graph, whatever their guards."""
+        self.shared_hits: dict[int, dict[bytes, None]] = defaultdict(dict)
+        """The packed lists of shared fragments that an extension has hit."""
         self.narrowed: dict[int, Narrowed] = {}
 
     async def load(self, leadership: Leadership) -> None:

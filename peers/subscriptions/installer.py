@@ -17,13 +17,12 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.gathering import Gathering
-from eventcloud.geometry.boxes import pattern_box
 from eventcloud.peers.dispatch import follows, serves
-from eventcloud.peers.matching.commands import Fragments, Install, Uninstall
+from eventcloud.peers.matching.commands import Fragments
+from eventcloud.peers.matching.installing import install_in_zones, uninstall_from_zones
 from eventcloud.peers.matching.plans import fragments_of, plan_of
 from eventcloud.peers.matching.tables.fragments import index_of
-from eventcloud.peers.overlay.payloads import InBoxes
-from eventcloud.peers.overlay.router import OnDelay, give_up, keep_trying
+from eventcloud.peers.overlay.router import give_up, keep_trying
 from eventcloud.peers.storage.effects import Reloaded
 from eventcloud.peers.streams.commands import GetLowWatermark
 from eventcloud.peers.subscriptions.commands import Activate, Discard
@@ -136,7 +135,7 @@ class SubscriptionInstaller(LeaderService):
         """Subscriptions made during one round of the zones share the next."""
 
         async def install(some: list[Fragments]) -> list[bool]:
-            await self._install(some, give_up)
+            await install_in_zones(self.router, some, give_up)
             return [True] * len(some)
 
         if not await self._installs.submit(fragments, install):
@@ -168,28 +167,19 @@ class SubscriptionInstaller(LeaderService):
     async def _activate(self, states: list[MailboxState]) -> None:
         ids = [state.subscription.id for state in states]
         missing = [s.subscription for s in states if s.subscription.id not in self._installed]
-        await self._install([await fragments_of(each) for each in missing], keep_trying)
+        await install_in_zones(
+            self.router, [await fragments_of(each) for each in missing], keep_trying
+        )
         await self.leadership.commit(Activate(ids))
         self._installed.difference_update(ids)
 
-    async def _install(self, fragments: list[Fragments], on_delay: OnDelay) -> None:
-        payload = _where_they_cross(fragments)
-        await self.router.scatter(payload, lambda _, share: Install(share.items), None, on_delay)
-
     async def _discard(self, states: list[MailboxState]) -> None:
         ids = [state.subscription.id for state in states]
-        await self.router.scatter(
-            _where_they_cross([await fragments_of(state.subscription) for state in states]),
-            lambda _, share: Uninstall([each.subscription.id for each in share.items]),
-            on_delay=keep_trying,
+        await uninstall_from_zones(
+            self.router, [await fragments_of(state.subscription) for state in states]
         )
         await self.leadership.commit(Discard(ids))
         self._installed.difference_update(ids)
 
     async def _replay(self, states: list[MailboxState]) -> None:
         await replay(self.leadership, *states)
-
-
-def _where_they_cross(fragments: list[Fragments]) -> InBoxes[Fragments]:
-    spread = [(each, [pattern_box(pattern) for pattern, _ in each.patterns]) for each in fragments]
-    return InBoxes([(each, boxes) for each, boxes in spread if boxes])

@@ -25,7 +25,7 @@ from eventcloud.peers.commits.snapshots import choose_snapshot
 from eventcloud.peers.matching.hits import Found, find_hits
 from eventcloud.peers.matching.matcher import Matcher
 from eventcloud.peers.matching.plans import fragments_of
-from eventcloud.peers.matching.tables.fragments import FragmentIndex
+from eventcloud.peers.matching.tables.index import FragmentIndex
 from eventcloud.peers.overlay.payloads import region
 from eventcloud.peers.overlay.router import OnDelay, Router, give_up, keep_trying
 from eventcloud.peers.quads.commands import KnownVersions

@@ -306,11 +306,7 @@ def is_invalid(grant: Grant | None, revoked_ids: Collection[str], now_ms: int) -
 
 async def leave(session: Session, peer: str) -> PeerInfo:
     """Has a peer, named by its id or address, hand everything over. Returns once it has."""
-    peers = sorted((await session.call(operating.GetStatus())).peers, key=lambda each: not each[1])
-    address = peer.replace("localhost:", "127.0.0.1:")
-    leaver = next((each for each, _ in peers if each.id == peer or each.address == address), None)
-    if leaver is None:
-        raise InputError(f"there is no peer {peer!r}; `eventcloud status` lists them")
+    leaver = await session.call(operating.FindPeer(peer))
     await session.call(operating.Leave(leaver.id))
     return leaver
 

@@ -102,6 +102,12 @@ class Control(Request[list[dict[str, Any]]], frozen=True):
     changes: dict[str, Any] = {}  # noqa: RUF012
 
 
+class FindPeer(Request[PeerInfo], frozen=True):
+    tag = "FindPeer"
+    name: str
+    """Its id or its address."""
+
+
 class Leave(Request[None], frozen=True):
     """Retires a peer. It is answered once the peer has handed everything over."""
 

@@ -26,13 +26,22 @@ RecordKind: TypeAlias = Literal[
     "setups",
     "newest",
     "expected",
+    "shared_fragments",
 ]
 """The tables whose rows are copied out of zones. Merges and backups copy them in this order.
 
 A kind follows those that it depends on. New ones go last, since a merge may outlast an upgrade.
 """
 
-_NOT_BACKED_UP = "fragments", "fronts", "dated_quads", "pending", "decisions", "setups"
+_NOT_BACKED_UP = (
+    "fragments",
+    "shared_fragments",
+    "fronts",
+    "dated_quads",
+    "pending",
+    "decisions",
+    "setups",
+)
 BACKED_UP = [kind for kind in get_args(RecordKind) if kind not in _NOT_BACKED_UP]
 """Restored mailboxes install their fragments again, and learn the fronts from new events. A
 restored cloud starts an order of its own. The set-up is copied with the settings."""

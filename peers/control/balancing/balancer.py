@@ -1,9 +1,9 @@
 """Carries out the balancing moves in which this peer is the mover.
 
 A move uses the commands that joining does: vacate one zone, and claim part of another. Load reports
-may be old, so it is first checked against the zones themselves, and made only while no other is
-under way. If it breaks off at any step, some peer has no zone or two, or some zone has no preferred
-leader. Joining and merging put each of those right.
+may be old, so it is first checked against the zones themselves, and made only if a sample of the
+others shows no move under way. If it breaks off at any step, some peer has no zone or two, or some
+zone has no preferred leader. Joining and merging put each of those right.
 """
 
 import logging
@@ -14,13 +14,13 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import Error
-from eventcloud.geometry.boxes import Cut, default_cut
+from eventcloud.geometry.boxes import Cut, box_of, default_cut, point_box
 from eventcloud.peers.control.balancing.policy import Balancing, Move
 from eventcloud.peers.control.load.monitor import AskLoad, LoadMonitor
 from eventcloud.peers.control.splitting.policy import Midpoint, SampleUnit, Splitting
 from eventcloud.peers.control.splitting.sampling import SampleZone
 from eventcloud.peers.overlay.router import Router
-from eventcloud.peers.overlay.survey import survey
+from eventcloud.peers.overlay.survey import sample, survey
 from eventcloud.peers.zones.commands import ClaimZone, Vacate
 from eventcloud.wire.messages.cloud import PeerId, ZoneInfo
 from eventcloud.wire.messages.load import LoadReport
@@ -55,6 +55,7 @@ class Balancer:
     def __init__(self, router: Router, loads: LoadMonitor, environment: Environment) -> None:
         self._router = router
         self._loads = loads
+        self._random = environment.random
         self._claim = partial(claim_zone, router, environment)
         self._considered_at = self._even_at = self._rests_until = trio.current_time()
 
@@ -79,11 +80,12 @@ class Balancer:
             self._considered_at = trio.current_time()
 
     async def _zones_of(self, move: Move) -> list[ZoneInfo]:
-        """The mover's and the target's zones, if the cloud is settled and still as reported."""
-        found = await survey(self._router)
+        """The mover's and the target's zones, if they are as reported, and a sample is settled."""
+        peers = [each for each in (move.mover, move.target, move.heir) if each]
+        points = [box_of(each.cuts or ()).low for each in peers]
+        found = await sample(self._router, self._random, points)
         zones = {each.zone.preferred_leader: each.zone for each in found}
         is_settled = len(zones) == len(found) and all(each.settled for each in found)
-        peers = [each for each in (move.mover, move.target, move.heir) if each]
         is_current = all(p.peer in zones and zones[p.peer].cuts == p.cuts for p in peers)
         return [zones[each.peer] for each in peers] if is_settled and is_current else []
 
@@ -105,11 +107,11 @@ class Balancer:
                 log.info("swaps zone %s for zone %s, to even the load", mine.id, theirs.id)
                 await self._swap(move, mine, theirs)
             return
-        sample: list[SampleUnit] = []
+        units: list[SampleUnit] = []
         for zone in (mine, theirs) if move.kind == "recut" else (theirs,):
-            sample += await fetch_sample(self._router, zone)
-        cut, taken = move.cut(Splitting.current(self._router.directory) or Midpoint(), sample)
-        if not sample or not balancing.is_worthwhile(move, taken, reports):
+            units += await fetch_sample(self._router, zone)
+        cut, taken = move.cut(Splitting.current(self._router.directory) or Midpoint(), units)
+        if not units or not balancing.is_worthwhile(move, taken, reports):
             self._rests_until = trio.current_time() + balancing.rest_s
             return
         log.info("leaves zone %s to relieve zone %s, to even the load", mine.id, theirs.id)
@@ -133,8 +135,7 @@ class Balancer:
         with trio.move_on_after(_MERGING_S):
             while True:
                 await trio.sleep(_POLL_S)
-                found = await survey(self._router)
-                status = next(each for each in found if each.zone.box.contains(vacated.box.low))
+                (status,) = await survey(self._router, [point_box(vacated.box.low)])
                 zone, is_leaving = status.zone, self._router.directory.me.leaving
                 if zone.cuts == vacated.cuts[:-1] and zone.preferred_leader:
                     if status.settled:

@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
 from eventcloud.geometry.boxes import Cut, box_of, default_cut
+from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.control.routing import Routing
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.gossip import Gossip, GossipMessage
@@ -24,8 +25,11 @@ from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.zone_index import ZoneIndex
+from eventcloud.peers.zones.commands import Survey
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import News, PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
+from eventcloud.wire.messages.operating import ZoneStatus
+from eventcloud.wire.transport.connection import Target
 
 Transit: TypeAlias = Callable[[PeerId, PeerId], float]
 """How long the next message from one peer to another takes."""
@@ -90,6 +94,7 @@ class Mesh:
 
     def __init__(self, layout: ZoneLayout, *, replicas: int = 1, max_shortcuts: int = 0) -> None:
         self.lookup_calls = 0
+        self.contacted: set[PeerId] = set()
         self.transit: Transit = lambda *_: 0.0
         self.routers: dict[PeerId, Router] = {}
         self.gossips: dict[PeerId, Gossip] = {}
@@ -97,6 +102,12 @@ class Mesh:
         for name, directory in layout.directories(replicas, max_shortcuts).items():
             router = self.routers[name] = Router(directory, cast(PeerLinks, _BareLinks(self, name)))
             router.locator.routing_policy = partial(Routing.current, directory)
+
+    def newcomer(self, name: PeerId, introduced: PeerId) -> Router:
+        """A peer without a zone, which a tracker has told of one other."""
+        directory = Directory(PeerInfo(name, f"{name}:1", 1), PeerConfig().max_shortcuts)
+        directory.learn_peer(self.routers[introduced].directory.me)
+        return Router(directory, cast(PeerLinks, _BareLinks(self, name)))
 
     def use(self, component: str) -> None:
         """Chooses the routing component, as `eventcloud control` would."""
@@ -118,13 +129,18 @@ class _BareLinks:
     mesh: Mesh
     me: PeerId
 
-    async def call(self, peer: PeerId, request: Request[Any]) -> object:
+    async def call(self, peer: PeerId, request: Request[Any], _: Target | None = None) -> object:
         if peer == self.me:
             return None
+        self.mesh.contacted.add(peer)
         self.mesh.lookup_calls += isinstance(request, Locate)
         await trio.sleep(self.mesh.transit(self.me, peer))
-        locator = self.mesh.routers[peer].locator
-        reply = await locator.locate(request) if isinstance(request, Locate) else None
+        router, reply = self.mesh.routers[peer], cast(object, None)
+        if isinstance(request, Locate):
+            reply = await router.locator.locate(request)
+        elif isinstance(request, Survey):
+            news = router.directory.news([router.directory.hosted[peer]])
+            reply = ZoneStatus(news.zones[0], 0, True, news.peers, router.directory.settings)
         await trio.sleep(self.mesh.transit(peer, self.me))
         return reply
 

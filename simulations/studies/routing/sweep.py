@@ -12,7 +12,8 @@ import networkx
 
 from eventcloud.errors import InputError
 from eventcloud.peers.config import PeerConfig
-from eventcloud.simulations.studies.routing import traffic
+from eventcloud.peers.matching.commands import Fragments
+from eventcloud.simulations.studies.routing import growth, traffic
 from eventcloud.simulations.studies.routing.mesh import ZoneLayout
 from eventcloud.simulations.studies.routing.wired import WiredOverlay, wire_up
 from eventcloud.simulations.studies.study import Canvas, Progress, Study
@@ -33,6 +34,7 @@ def study_routing(
 ) -> Study:
     """The headline figures, and the graph exported, are those of the last size."""
     rows, done = [], count()
+    alike = Scheduler(Random(seed)).run(growth.subscriptions_of_one_shape)
     for peers in sizes:
 
         def step(peers: int = peers) -> None:
@@ -40,7 +42,7 @@ def study_routing(
 
         random = Random(f"{seed} {peers}")
         layout = ZoneLayout(peers, random)
-        row, graph = Scheduler(Random(seed)).run(partial(_measure, layout, random, step))
+        row, graph = Scheduler(Random(seed)).run(partial(_measure, layout, alike, random, step))
         rows.append({name: round(value, 3) for name, value in row.items()})
     if export:
         try:
@@ -55,7 +57,7 @@ def study_routing(
 
 
 async def _measure(
-    layout: ZoneLayout, random: Random, step: Callable[[], None]
+    layout: ZoneLayout, alike: list[list[Fragments]], random: Random, step: Callable[[], None]
 ) -> tuple[Row, "networkx.Graph[str]"]:
     """One size's row of figures, and the graph of its neighbours."""
     peers = len(layout.zones)
@@ -80,13 +82,13 @@ async def _measure(
         await traffic.request_cost(quick, senders, warming, random)
         quick_cost = await traffic.request_cost(quick, senders, requests, random)
         quick_event_messages = await traffic.messages_per_event(quick, senders)
-        share = await traffic.subscription_share(quick, senders[0])
 
     step()
     delays_s = await traffic.lookup_delays_s(layout, random)
 
     step()
     graph = _graph_of(plain)
+    share, size_bytes = growth.subscription_state(layout, alike)
     row = {
         "peers": peers,
         "mean_hops": cost.hops,
@@ -100,6 +102,8 @@ async def _measure(
         "event_messages": event_messages,
         "shortcut_event_messages": quick_event_messages,
         "subscription_share": share,
+        "subscription_kib": size_bytes / 1024,
+        "join_contacts": await growth.join_contacts(layout, random),
         "diameter": networkx.diameter(graph),
         "mean_path": networkx.average_shortest_path_length(graph),
         "clustering": networkx.average_clustering(graph),
@@ -134,6 +138,17 @@ def _checks(rows: list[Row]) -> dict[str, bool]:
         "with shortcuts, a request takes at most 1.1 hops": [
             row["shortcut_hops"] <= 1.1 for row in rows
         ],
+        "from 256 peers, a join's contacts grow no faster than a greedy path": [
+            row["join_contacts"] / even[0]["join_contacts"]
+            <= row["mean_hops"] / even[0]["mean_hops"]
+            for row in even[1:]
+        ],
+        "with 16 times the peers, each holds at most half as much of the subscriptions": [
+            large["subscription_kib"] <= small["subscription_kib"] / 2
+            for small in sizeable
+            for large in sizeable
+            if large["peers"] >= 16 * small["peers"]
+        ],
         # A smaller cloud has so few links that there may be no bad one, or no way round it.
         "over bad links, adaptive lookups are quicker than plain greedy ones": [
             row["adaptive_ms"] < row["greedy_ms"] for row in rows if row["peers"] >= 32
@@ -154,7 +169,8 @@ _PANELS = {
         "event_messages": "no shortcuts",
         "shortcut_event_messages": "shortcuts",
     },
-    "Share of peers that\nhold a subscription": {"subscription_share": ""},
+    "KiB on a peer, of\n10,000 subscriptions": {"subscription_kib": ""},
+    "Peers that a\njoin contacts": {"join_contacts": ""},
 }
 
 

@@ -1,17 +1,13 @@
 """The traffic of the study of routing, and what it costs. A call counts as two messages."""
 
-from collections import Counter
 from functools import cache
 from random import Random
-from statistics import fmean
 from typing import NamedTuple
 
 import trio
 
-from eventcloud.geometry.boxes import pattern_box
 from eventcloud.geometry.points import SIDE, Point, name_point
-from eventcloud.peers.matching.plans import fragments_of
-from eventcloud.peers.overlay.payloads import InBoxes, Quads
+from eventcloud.peers.overlay.payloads import Quads
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.quads.commands import Index
 from eventcloud.rdf.batch import changes_of, pack
@@ -21,11 +17,9 @@ from eventcloud.simulations.studies.routing.mesh import Mesh, Transit, ZoneLayou
 from eventcloud.simulations.studies.routing.wired import WiredOverlay
 from eventcloud.waiting import background_tasks, task_group
 from eventcloud.wire.messages.cloud import PeerId
-from eventcloud.wire.messages.subscribing import StoredSubscription
 
 _EVENTS = 100
 _PAYLOAD_EVENTS = 4
-_SUBSCRIPTIONS = 8
 _FEWEST_REQUESTS, _MOST_REQUESTS, _REQUESTS_PER_PEER = 100, 1000, 12
 _LEARNING_S = 4.5
 
@@ -79,19 +73,6 @@ async def messages_per_event(cloud: WiredOverlay, senders: list[Router]) -> floa
 @cache
 def _quads_of(number: int) -> list[tuple[str, str, str, str]]:
     return canonical_quads(workload.event(number)) or []
-
-
-async def subscription_share(cloud: WiredOverlay, sender: Router) -> float:
-    """The share of the zones that a subscription's fragments are installed in."""
-    spread = []
-    for query in workload.subscriptions(_SUBSCRIPTIONS):
-        fragments = await fragments_of(StoredSubscription("", query, "bindings"))
-        spread.append((query, [pattern_box(pattern) for pattern, _ in fragments.patterns]))
-    holders = Counter[str]()
-    await sender.scatter(
-        InBoxes(spread), lambda *_: cloud.payload, lambda _, share, __: holders.update(share.items)
-    )
-    return fmean(holders.values()) / len(cloud.routers)
 
 
 async def lookup_delays_s(layout: ZoneLayout, random: Random) -> dict[str, list[float]]:

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from eventcloud.peers.matching.candidates import CandidateFinder
 from eventcloud.peers.matching.commands import Fragments, Posting
-from eventcloud.peers.matching.tables.fragments import FragmentIndex, PostingList
+from eventcloud.peers.matching.tables.index import FragmentIndex, PostingList
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import XSD, literal
 from eventcloud.wire.messages.subscribing import StoredSubscription
