@@ -7,7 +7,7 @@ COPY peers peers
 COPY proxies proxies
 COPY simulations simulations
 RUN python -m venv /opt/eventcloud \
-    && /opt/eventcloud/bin/pip install --no-cache-dir --constraint requirements.lock '.[geo,mqtt,nats,pandas]'
+    && /opt/eventcloud/bin/pip install --no-cache-dir --constraint requirements.lock '.[geo,mqtt,nats,pandas,soap]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/eventcloud /opt/eventcloud

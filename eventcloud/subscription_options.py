@@ -49,6 +49,7 @@ from eventcloud.options import LATEST_SOURCE, StoredOptions
 from eventcloud.timing import Timing
 from eventcloud.wire.messages.fields import UNNAMED, check_name
 from eventcloud.wire.messages.subscribing import Mode, Subscribe
+from eventcloud.wire.messages.webhooks import webhook_in
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -403,7 +404,7 @@ def check_request(request: Subscribe) -> None:
         given["mode"] = request.mode
     elif request.options.timing or request.options.publish_as:
         raise InputError("a live query or a bridge can neither look across events nor publish")
-    if request.options.group and request.attachment:
+    if request.options.group and webhook_in(request.attachment):
         raise InputError("`group` cannot be combined with a webhook")
     parsed, timing = parse_options(given), request.options.timing
     has_derived_fields = request.options.latest or (

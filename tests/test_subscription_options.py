@@ -143,7 +143,12 @@ def test_stored_options_lead_back_to_themselves(given):
     ("name", "options", "more", "cause"),
     [
         ("~x", StoredOptions(group=True), {}, "`group` needs `name`"),
-        ("x", StoredOptions(group=True), {"attachment": b"hook"}, "with a webhook"),
+        (
+            "x",
+            StoredOptions(group=True),
+            {"attachment": b'["webhook","url","key"]'},
+            "with a webhook",
+        ),
         ("x", StoredOptions(group=True, wants_evidence=True), {}, "cannot be verified"),
         ("x", StoredOptions(Timing("within", 5, 7)), {}, "`step` needs `window`"),
         ("x", StoredOptions(Timing("silence", 5, 5, "a b")), {}, "must be a variable"),

@@ -11,7 +11,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp
 
 from eventcloud.proxies.connection.locating import secured
@@ -54,7 +54,7 @@ async def run_gateway(
             tasks.start_soon(follow_revocations, config.cloud, environment)
         gateway = Gateway(config, tasks, environment)
         tasks.start_soon(deliver_all, gateway)
-        app = _app_of(gateway)
+        app = _app_of(gateway, _start_soap(gateway) if config.soap else [])
         task_status.started(address)
         await serve(app, listener, tls)
 
@@ -65,10 +65,17 @@ def _https_context(keys: Path) -> ssl.SSLContext:
     return context
 
 
-def _app_of(gateway: Gateway) -> ASGIApp:
+def _start_soap(gateway: Gateway) -> list[BaseRoute]:
+    from eventcloud.proxies.gateway.soap import routes, subscriptions
+
+    gateway.tasks.start_soon(subscriptions.remove_terminated, gateway)
+    return routes.ROUTES
+
+
+def _app_of(gateway: Gateway, optional: list[BaseRoute]) -> ASGIApp:
     health = Route("/healthz", Health(gateway).answer)
     app = Starlette(
-        routes=[health, *(r for each in _FEATURES for r in each.ROUTES)],
+        routes=[health, *optional, *(r for each in _FEATURES for r in each.ROUTES)],
         middleware=[
             Middleware(OriginGuard, gateway.config),
             Middleware(

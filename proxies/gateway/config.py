@@ -28,5 +28,6 @@ class GatewayConfig:
     keys: Path | None = None
     allowed_origins: tuple[str, ...] = ()
     webhook_hosts: tuple[str, ...] = ()
+    soap: bool = False
     timeout_s: float = 10.0
     """How long a request waits for a cloud or a zone that is away."""

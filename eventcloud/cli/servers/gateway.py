@@ -11,6 +11,7 @@ from eventcloud.cli.servers.options import (
     allow_origin_option,
     allow_webhook_option,
     server_options,
+    soap_option,
 )
 from eventcloud.cli.servers.process import serve
 from eventcloud.proxies.connection.locating import find_addresses
@@ -29,6 +30,7 @@ from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS
 )
 @allow_origin_option
 @allow_webhook_option
+@soap_option
 @click.option(
     "--timeout",
     type=SECONDS,

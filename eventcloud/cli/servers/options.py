@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
+from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -73,6 +74,20 @@ allow_webhook_option = click.option(
     type=Parsed("host"),
     multiple=True,
     help="A host that webhooks may be sent to. Repeatable.",
+)
+
+
+def _check_soap(_: click.Context, __: click.Parameter, is_wanted: bool) -> bool:
+    if is_wanted and not find_spec("lxml"):
+        raise InputError("--soap needs an extra: pip install '.[soap]'")
+    return is_wanted
+
+
+soap_option = click.option(
+    "--soap",
+    is_flag=True,
+    callback=_check_soap,
+    help="Serve WS-BaseNotification and WS-Eventing at /soap.",
 )
 
 

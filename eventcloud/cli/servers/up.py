@@ -58,6 +58,7 @@ _HTTP_PORT = 7680
 @options.allow_host_option
 @options.allow_origin_option
 @options.allow_webhook_option
+@options.soap_option
 @options.keys_option
 @options.log_format_option
 def up(
@@ -73,6 +74,7 @@ def up(
     allowed_hosts: tuple[str, ...],
     allowed_origins: tuple[str, ...],
     webhook_hosts: tuple[str, ...],
+    soap: bool,
     keys: Path | None,
     log_format: str,
 ) -> None:
@@ -95,7 +97,7 @@ def up(
 
     if temporary and data:
         raise InputError("--temporary keeps no data, so it cannot be combined with --data")
-    if no_http and (http_port is not None or allowed_origins or webhook_hosts):
+    if no_http and (http_port is not None or allowed_origins or webhook_hosts or soap):
         raise InputError("--no-http leaves no gateway for the other HTTP options")
     peer_range = options.checked_range(min_peers, max_peers, peers or 3)
     if peers and max_peers and peers > max_peers:
@@ -117,6 +119,7 @@ def up(
         gateway_options=[
             *(f"--allow-origin={origin}" for origin in allowed_origins),
             *(f"--allow-webhook={host}" for host in webhook_hosts),
+            *["--soap"] * soap,
         ],
     )
     try:

@@ -11,6 +11,18 @@ from eventcloud.wire.messages.subscribing import MailboxRequest, MailboxState, s
 UNSERVED = "no gateway serves its webhook yet; one needs --allow-webhook for that host"
 
 
+class SoapConsumer(Message, frozen=True):
+    """How a webhook's receiver is called, if it has subscribed by SOAP."""
+
+    version: str
+    is_wrapped: bool
+    """Whether it gets a Notify, or the bare RDF/XML."""
+    subscription: str
+    """The address at which it renews."""
+    parameters: str
+    """Its reference parameters, as the XML of headers."""
+
+
 class Webhook(Message, frozen=True):
     """Where a gateway sends a subscription's notifications, and the secret that signs them."""
 
@@ -20,6 +32,9 @@ class Webhook(Message, frozen=True):
     secret: str
     stopped: bool = False
     """Its receiver answered 410. Notifications collect until the webhook is given again."""
+    soap: SoapConsumer | None = None
+    ends_ms: int | None = None
+    """From then on it is not called."""
 
     def to_attachment(self) -> bytes:
         return json.encode(self)
@@ -44,10 +59,12 @@ class ReportWebhook(MailboxRequest[None], frozen=True):
 
 def webhook_of(state: MailboxState) -> Webhook | None:
     """The mailbox's webhook, if any. Any client can attach one, so it has yet to be checked."""
-    if not state.attachment or state.subscription.mode == "changes":
-        return None
+    return None if state.subscription.mode == "changes" else webhook_in(state.attachment)
+
+
+def webhook_in(attachment: bytes | None) -> Webhook | None:
     try:
-        return json.decode(state.attachment, type=Webhook)
+        return json.decode(attachment, type=Webhook) if attachment else None
     except (DecodeError, UnicodeError, RecursionError):
         return None
 

@@ -69,13 +69,13 @@ async def _pull(request: Request, session: Session) -> Response:
     lasts = {partition: offset for offset, partition, _ in work.notifications}.values()
     handle = "-".join([pull.worker, *map(str, lasts)]) if lasts else None
     found = [
-        _notification_json(offset, decode(stored, StoredNotification), inbox)
+        notification_json(offset, decode(stored, StoredNotification), inbox)
         for offset, _, stored in work.notifications
     ]
     return JSONResponse({"batch": handle, "notifications": found})
 
 
-def _notification_json(offset: int, stored: StoredNotification, inbox: Inbox) -> dict[str, Any]:
+def notification_json(offset: int, stored: StoredNotification, inbox: Inbox) -> dict[str, Any]:
     if not stored.error:
         return Notification(
             None, offset, stored, inbox.variables, inbox.template, inbox.id

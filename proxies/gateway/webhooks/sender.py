@@ -14,6 +14,7 @@ import trio
 
 from eventcloud.errors import Error, MissedError, SubscriptionError, UnavailableError
 from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.gateway.soap.messages import pushed
 from eventcloud.proxies.subscribing.inbox import Inbox, error_json
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.proxies.subscribing.webhooks import signed_headers
@@ -75,12 +76,15 @@ class WebhookSender:
                 await listener.release(inbox)
 
     async def _send(self, inbox: Inbox, content: dict[str, Any]) -> None:
-        body = json.dumps(content | {"subscription": inbox.name}).encode()
         # A cloud that was restored from a backup uses offsets again, for other notifications.
         identity = inbox.id, inbox.created_ms, *map(content.get, ("source", "sequence", "time"))
         series = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:24]
         message_id, pause_s = f"{content['type']}_{series}_{inbox.taken}", _FIRST_RETRY_S
-        while failure := await self._post(message_id, body):
+        if soap := self.webhook.soap:
+            body, headers = pushed(soap, self.webhook.url, message_id, content)
+        else:
+            body, headers = json.dumps(content | {"subscription": inbox.name}).encode(), {}
+        while failure := await self._post(message_id, body, headers):
             wait_s = max(pause_s, failure.retry_after_s)
             log.warning("the webhook of %r %s; next try in %g s", inbox.name, failure.cause, wait_s)
             if pause_s > _FIRST_RETRY_S or failure.retry_after_s:  # once may be chance
@@ -95,10 +99,12 @@ class WebhookSender:
                 await self.session.call(ReportWebhook(inbox.name, inbox.id, self.webhook, error))
                 self.reported = error
 
-    async def _post(self, message_id: str, body: bytes) -> _Failure | None:
+    async def _post(self, message_id: str, body: bytes, headers: dict[str, str]) -> _Failure | None:
         """Makes one attempt. Returns what went wrong, if anything did."""
-        time_s = self.session.environment.now_ms() // 1000
-        headers = signed_headers(self.webhook.secret, message_id, time_s, body)
+        now_ms, ends_ms = self.session.environment.now_ms(), self.webhook.ends_ms
+        if ends_ms is not None and now_ms >= ends_ms:
+            await trio.sleep_forever()  # until it is removed, or replaced by a renewal
+        headers = headers | signed_headers(self.webhook.secret, message_id, now_ms // 1000, body)
         failure: _Failure | None = _Failure(f"did not answer within {_ANSWER_WITHIN_S:g} s")
         call = self.client.stream("POST", self.webhook.url, content=body, headers=headers)
         with trio.move_on_after(_ANSWER_WITHIN_S):
