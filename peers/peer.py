@@ -89,7 +89,7 @@ from eventcloud.peers.zones.replicas import ZONE_FILE, Replicas
 from eventcloud.peers.zones.snapshots import SnapshotReceiver, send_snapshots
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.codec import Request
-from eventcloud.wire.messages.cloud import Introduce, Introduction, News, PeerId
+from eventcloud.wire.messages.cloud import Introduce, Introduction, News, PeerId, PeerInfo
 from eventcloud.wire.messages.subscribing import PushNotifications
 from eventcloud.wire.security.tls import revocations_of
 from eventcloud.wire.transport.addresses import split_address
@@ -233,6 +233,10 @@ class Peer:
         )
         services = self.router.locator, self.clock, self._snapshots, self._lone, self.loads
         self._handlers = handlers_of(self, recovery, local_reads, *services)
+
+    @property
+    def me(self) -> PeerInfo:
+        return self.directory.me
 
     def _begin_leadership(self, replica: Replica) -> Leadership:
         evaluating = TransactionService, ExpectationService

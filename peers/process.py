@@ -1,7 +1,7 @@
 """A peer as a process of its own: it opens its folder, runs, and outlasts a full disk."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.control.elasticity.folders import peers_in
 from eventcloud.peers.peer import run_peer
 from eventcloud.peers.storage.disk import DataFolder
-from eventcloud.peers.storage.wal import WAL_FILE
+from eventcloud.peers.storage.wal import CHAIN_FILE, WAL_FILE
 from eventcloud.peers.tuning import tune_allocator
 from eventcloud.tuning import tune_interpreter
 from eventcloud.waiting import task_group
@@ -41,7 +41,7 @@ async def keep_peer_running(
     async def run(task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         nonlocal config
         async with task_group() as tasks:
-            me = (await tasks.start(run_peer, disk, config, environment)).directory.me
+            me = (await tasks.start(runner_for(environment), disk, config, environment)).me
             config = replace(config, create=False)  # should it join again, it founds nothing
             task_status.started()
             announce(f"ready peer {me.id} at {me.address}")
@@ -52,12 +52,23 @@ async def keep_peer_running(
     tune_interpreter()
     tune_allocator()
     with DataFolder(data) as disk:
+        if CHAIN_FILE in disk.names() and not environment.credentials:
+            raise InputError(f"{data} is of a Byzantine cloud; give that peer's own --keys")
         while True:
             try:
                 return await (config.fleet.provisioner.host(run) if config.fleet else run())
             except DiskFullError as error:
                 log.error("%s. This peer has stopped, and waits for room", error)
             await _wait_for_room(disk)
+
+
+def runner_for(environment: Environment) -> Callable[..., Awaitable[None]]:
+    """What runs a peer with those keys. An ordinary peer's start does not import the other."""
+    if not environment.credentials:
+        return run_peer
+    from eventcloud.peers.byzantine.peer import run_byzantine_peer
+
+    return run_byzantine_peer
 
 
 async def _wait_for_room(disk: DataFolder) -> None:

@@ -12,7 +12,7 @@ from typing import TypeVar
 import trio
 
 from eventcloud.errors import Error, InputError, LimitError
-from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.connection.session import Entry, Session
 from eventcloud.proxies.querying.past import Moment, find_version
 from eventcloud.proxies.writing import Writer
 from eventcloud.rdf.terms import Pattern, Quad, Term
@@ -20,7 +20,6 @@ from eventcloud.sparql.steps import Row
 from eventcloud.wire.messages import reading
 from eventcloud.wire.messages.reading import SparqlText
 from eventcloud.wire.messages.transactions import Precondition, Remove, Update
-from eventcloud.wire.transport.connection import Connection
 from eventcloud.wire.transport.handshake import ConnectionLostError
 
 _END_OF_TIME_MS = 2**62
@@ -37,7 +36,7 @@ class QueryResults:
     """A query's result, a page at a time."""
 
     def __init__(
-        self, session: Session, entry: Connection, query_id: str, page: reading.ResultPage
+        self, session: Session, entry: Entry, query_id: str, page: reading.ResultPage
     ) -> None:
         self.form = page.form
         self.variables = page.variables

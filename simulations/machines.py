@@ -1,5 +1,6 @@
 """The hosts that make up a simulated cloud, each running the production peer or tracker."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import trio
@@ -7,7 +8,8 @@ import trio
 from eventcloud.errors import Error, StorageError
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.control.audits.eviction import BarredError
-from eventcloud.peers.peer import Peer, run_peer
+from eventcloud.peers.peer import Peer
+from eventcloud.peers.process import runner_for
 from eventcloud.peers.tracker import run_tracker
 from eventcloud.simulations.virtual.disk import VirtualDisk
 from eventcloud.simulations.virtual.host import Host, Infrastructure
@@ -33,6 +35,7 @@ class Machine(Host):
         self.error: Error | None = None
         """What stopped it, if it stopped by itself."""
         self.has_left = False
+        self.on_ready: Callable[[], None] = lambda: None
         self._ready_or_gone = trio.Event()
 
     def boot(self, *, new_address: bool = False) -> None:
@@ -50,11 +53,12 @@ class Machine(Host):
             def started(peer: Peer | None = None) -> None:
                 if is_current():
                     self.peer, self.config = peer, replace(self.config, create=False)
+                    self.on_ready()
                     life.set()
 
         async def program(environment: Environment) -> None:
             try:
-                await run_peer(disk, config, environment, task_status=Readiness())
+                await runner_for(environment)(disk, config, environment, task_status=Readiness())
             except (StorageError, BarredError) as error:
                 if is_current():
                     self.error = error

@@ -32,6 +32,7 @@ from eventcloud.wire.messages.cloud import Settings
 from eventcloud.wire.messages.operating import CloudStatus, GetStatus
 
 Result = TypeVar("Result")
+_World = TypeVar("_World", bound="World")
 
 _PATIENCE_S = 120.0
 _POLL_S = 0.01
@@ -61,14 +62,14 @@ class World(Infrastructure):
         self.segment_rows = SEGMENT_ROWS
         self.capacities: Sequence[float] = ()
         """If given, each new machine declares one of these."""
-        self._peer_config: dict[str, Any] = {}
+        self.peer_config: dict[str, Any] = {}
         self._client_numbers = count(1)
 
     async def start_cloud(
         self, peers: int = 3, settings: Settings | None = None, **peer_config: Any
     ) -> None:
         """Starts a tracker and the peers, and returns once they are healthy."""
-        self._peer_config = {"trackers": [self.tracker.address], **peer_config}
+        self.peer_config = {"trackers": [self.tracker.address], **peer_config}
         self.tracker.boot()
         await self.add_peer(create=True, settings=settings or Settings())
         while len(self.members) < peers:  # an elastic cloud adds some by itself
@@ -79,7 +80,7 @@ class World(Infrastructure):
         """A machine with an empty disk, not yet started."""
         if self.capacities:
             peer_config.setdefault("capacity", self.random.choice(self.capacities))
-        config = PeerConfig(**self._peer_config | peer_config)
+        config = PeerConfig(**self.peer_config | peer_config)
         machine = Machine(f"peer-{len(self.machines) + 1}", self, config)
         machine.disk.sync_s, machine.disk.segment_rows = self.sync_s, self.segment_rows
         self.machines.append(machine)
@@ -222,10 +223,11 @@ class _Watchdog(logging.Handler):
 
 def run_simulation(
     seed: int,
-    main: Callable[[World], Awaitable[Result]],
+    main: Callable[[_World], Awaitable[Result]],
     *,
     trace: Trace | None = None,
     limit_s: float = 3600.0,
+    kind: type[_World] = World,  # type: ignore[assignment]
 ) -> Result:
     """Runs `main` in a new world, for at most `limit_s` of virtual time."""
     trace = trace or Trace()
@@ -234,7 +236,7 @@ def run_simulation(
 
     async def run() -> Result:
         async with task_group() as tasks:
-            world = World(seed, scheduler, network, trace, tasks)
+            world = kind(seed, scheduler, network, trace, tasks)
             watchdog = _Watchdog(world)
             scheduler.on_spin = lambda names: watchdog.fail(f"tasks spin without waiting: {names}")
             with watchdog.listening(), within(limit_s, "the run did not end"):

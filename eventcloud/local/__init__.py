@@ -13,6 +13,7 @@ from eventcloud.proxies.connection.arguments import check_path, check_type
 from eventcloud.proxies.connection.locating import KeysPath, secured
 from eventcloud.proxies.connection.loop import start_loop_thread
 from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S
+from eventcloud.wire.security.faults import Faults
 from eventcloud.wire.transport.network import Environment
 
 __all__ = ["DEFAULT_PEERS", "Child", "Launcher", "LocalCloud", "local"]
@@ -47,19 +48,21 @@ class LocalCloud(Cloud):
 
 def local(
     data: str | os.PathLike[str] | None = None,
-    peers: int = DEFAULT_PEERS,
+    peers: int | None = None,
     *,
     keys: KeysPath | None = None,
+    faults: Faults | None = None,
     http_port: int | None = None,
     allow_hosts: Sequence[str] = (),
     allow_webhooks: Sequence[str] = (),
 ) -> LocalCloud:
     """Starts a cloud on this machine, and connects to it. Closing it stops the processes.
 
-    The same `data` folder brings the same cloud back, with every peer that it had. Without one,
-    the cloud lives in a temporary folder, which is removed afterwards.
+    It has 3 `peers` unless told. The same `data` folder brings the same cloud back, with every peer
+    that it had. Without one, the cloud lives in a temporary folder, which is removed afterwards.
 
-    With a folder of `keys`, which is made if need be, other connections need a token.
+    With a folder of `keys`, which is made if need be, other connections need a token. With those,
+    `faults="byzantine"` gives a cloud that stays right while one of its 4 peers cheats.
     With an `http_port`, 0 for any, it has a gateway at `url`. `allow_hosts` and `allow_webhooks`
     are the hosts that `eventcloud up` takes as --allow-host and --allow-webhook.
     """
@@ -75,6 +78,7 @@ def local(
             data,
             peers,
             keys=keys,
+            faults=faults,
             http_port=http_port,
             gateway_options=webhooks,
             allowed_hosts=allow_hosts,

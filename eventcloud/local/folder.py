@@ -68,11 +68,19 @@ def save_ports(data: Path, ports: dict[str, int]) -> None:
         (data / _PORTS_FILE).write_text(json.dumps(ports))
 
 
-def provide_keys(folder: Path) -> None:
+def provide_keys(folder: Path, cheats: int = 0) -> None:
     """Makes new keys if the folder is missing or empty, and checks that a server can use them."""
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         from eventcloud.wire.security.authority import Authority
 
-        Authority.create(folder)
+        Authority.create(folder, faults=cheats)
         log.warning("Made new keys in %s; `eventcloud keys token` makes tokens.", folder)
     Keys.load(folder).server_context()  # fails here, rather than in every child
+
+
+def provide_peer_keys(folder: Path, name: str) -> None:
+    """A Byzantine peer has a folder of its own in the cloud's. A founder's is there already."""
+    if not (folder / name).exists():
+        from eventcloud.wire.security.authority import Authority
+
+        Authority(folder).certify_peer(folder / name)

@@ -16,13 +16,20 @@ import trio
 
 from eventcloud.errors import Error, InputError, StorageError, UnavailableError
 from eventcloud.local.children import HOST, Child, if_free, run_once
-from eventcloud.local.folder import locked_folder, provide_keys, save_ports, saved_ports
+from eventcloud.local.folder import (
+    locked_folder,
+    provide_keys,
+    provide_peer_keys,
+    save_ports,
+    saved_ports,
+)
 from eventcloud.peers.control.elasticity.folders import peer_name, peer_numbers, peers_in
 from eventcloud.peers.storage.wal import WAL_FILE
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.locating import KeysPath
 from eventcloud.proxies.connection.session import open_session
 from eventcloud.waiting import Signal, background_tasks, nap
+from eventcloud.wire.security.faults import Faults, cheats_tolerated, checked_cheats, replicas_of
 
 log = logging.getLogger(__package__)
 
@@ -50,6 +57,8 @@ class Launcher:
         *,
         port: int = 0,
         peer_options: Sequence[str] = (),
+        replicas: int | None = None,
+        faults: Faults | None = None,
         keys: KeysPath | None = None,
         http_port: int | None = None,
         may_move: bool = False,
@@ -63,6 +72,9 @@ class Launcher:
         self.peers: list[Child] = []
         self.gateway = None if http_port is None else Child("gateway", None, http_port)
         self.keys = Path(keys).absolute() if keys else None
+        self._replicas, self._faults = replicas, faults
+        self._cheats = 0
+        """How many replicas may misbehave, once the keys have said."""
         self._may_move = may_move or http_port == 0
         self._gateway_options = gateway_options
         self._given_data = data
@@ -70,6 +82,7 @@ class Launcher:
         self._peer_range = peer_range
         self._host_options = [f"--allow-host={host}" for host in allowed_hosts]
         self._peer_options = [*peer_options, *self._host_options]
+        self._peer_options += [f"--replicas={replicas}"] if replicas else []
         self.bridges = Child("bridges", None, 0) if allowed_hosts else None
         if peer_range:
             self._least_peers = max(peers or 0, peer_range[0])
@@ -94,8 +107,7 @@ class Launcher:
             with self._scope, locked_folder(self._given_data) as self.data:
                 if (self.data / f"{WAL_FILE}.sqlite").exists() and not peers_in(self.data):
                     raise InputError(f"{self.data} is one peer's folder, for `eventcloud peer`")
-                if self.keys:
-                    provide_keys(self.keys)
+                self._prepare_keys()
                 self._recall_children()
                 is_new = all(file.stem == WAL_FILE for file in self.data.glob("peer-*/*.sqlite"))
                 async with background_tasks() as tasks:
@@ -120,6 +132,16 @@ class Launcher:
     async def stop(self) -> None:
         self._scope.cancel()
         await self._stopped.wait()
+
+    def _prepare_keys(self) -> None:
+        if self.keys:
+            provide_keys(self.keys, cheats_tolerated(self._faults, self._replicas))
+        self._cheats = checked_cheats(self.keys, self._faults, self._replicas)
+        replicas = replicas_of(self._cheats, self._replicas, bool(self._peer_range))
+        if self._cheats and (self._least_peers or replicas) < replicas:
+            raise InputError(f"this Byzantine cloud needs {replicas} peers, or more")
+        if self._cheats:
+            self._least_peers, self.bridges = self._least_peers or replicas, None
 
     async def _start_peers(self, tasks: trio.Nursery, is_new: bool) -> None:
         """Starts the peers that have data, and new ones only once every zone is served.
@@ -156,9 +178,13 @@ class Launcher:
                 raise Error(f"cannot serve HTTP on port {port}: {_PORT_TAKEN}, or not allowed")
         numbers = {*peer_numbers(ports), *peers_in(self.data)}
         wanted = self._least_peers or len(numbers) or DEFAULT_PEERS
-        while len(numbers) < wanted:
-            numbers.add(max(numbers, default=0) + 1)
+        own_keys = self.keys if self._cheats else None
+        spent = peer_numbers(os.listdir(own_keys)) if own_keys and numbers else []
+        while len(numbers) < wanted:  # a Byzantine peer that has left cannot come back
+            numbers.add(max([0, *numbers, *spent]) + 1)
         for name in map(peer_name, sorted(numbers)):
+            if own_keys:
+                provide_peer_keys(own_keys, name)
             self.peers.append(Child(name, self.data / name, ports.get(name, 0)))
 
     async def _start_added_peers(self, tasks: trio.Nursery) -> NoReturn:
@@ -213,6 +239,8 @@ class Launcher:
             port = if_free(child.port) if self._may_move else child.port
             addresses = "--listen", f"{HOST}:{port}", "--cloud", self.address
             return ["gateway", *addresses, *keys, *self._gateway_options]
+        if self.keys and self._cheats:
+            keys = ["--keys", str(self.keys / child.name)]
         return [
             *("peer", "--listen", f"{HOST}:{if_free(child.port)}", "--tracker", self.address),
             *("--data", str(child.folder), *self._peer_options, *(["--create"] if founds else [])),

@@ -82,8 +82,15 @@ async def plan_ahead(subscription: StoredSubscription, limits: Limits = ACCEPTED
 async def fragments_of(
     subscription: StoredSubscription, limits: Limits = ACCEPTED_BEFORE
 ) -> Fragments:
-    """What to install for a subscription. Too many patterns become one that matches all."""
+    """As `planned_fragments`, without holding up the event loop."""
     await plan_ahead(subscription, limits)
+    return planned_fragments(subscription, limits)
+
+
+def planned_fragments(
+    subscription: StoredSubscription, limits: Limits = ACCEPTED_BEFORE
+) -> Fragments:
+    """What to install for a subscription. Too many patterns become one that matches all."""
     plan = plan_of(subscription, limits)
     if not isinstance(plan, SubscriptionPlan):
         patterns = [(each, True) for each in plan.patterns]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypeVar
 
 import trio
@@ -34,6 +35,13 @@ def inputs_at(time_ms: int, limits: Limits, environment: Environment, strict: bo
     )
 
 
+def parsed(parse: Any, source: SparqlText, limits: Limits) -> Any:
+    """A query or an update, with the dataset and the bindings that came beside its text."""
+    tree = parse(source.text, name=source.name, base=source.base, limits=limits)
+    tree = with_dataset(tree, *source.dataset) if source.dataset else tree
+    return with_presets(tree, source.default_graph, source.bindings)
+
+
 @dataclass(eq=False)
 class Evaluator:
     """A peer has one. `hosts` are those that it may fetch from."""
@@ -48,11 +56,7 @@ class Evaluator:
         return self.router.directory.settings.limits
 
     async def parse(self, parse: Any, source: SparqlText) -> Any:
-        def work() -> Any:
-            parsed = parse(source.text, name=source.name, base=source.base, limits=self.limits)
-            parsed = with_dataset(parsed, *source.dataset) if source.dataset else parsed
-            return with_presets(parsed, source.default_graph, source.bindings)
-
+        work = partial(parsed, parse, source, self.limits)
         return await trio.to_thread.run_sync(work) if len(source.text) > LONG_QUERY else work()
 
     def inputs(self, source: SparqlText) -> QueryInputs:

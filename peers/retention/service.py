@@ -6,7 +6,7 @@ replay may read it.
 """
 
 from functools import partial
-from itertools import chain, takewhile
+from itertools import chain
 
 import trio
 
@@ -70,16 +70,9 @@ class RetentionService(LeaderService):
             await self.leadership.commit(await self.leadership.read_local(expiries.pruning, floors))
 
     async def _floors(self, before_ms: int) -> dict[str, int]:
-        """For some graphs, the last version up to which all publications have left the history."""
         versions = await self.leadership.read_local(headers.prunable, before_ms)
         states = await self._sources([source for _, source, _ in chain(*versions.values())])
-
-        def has_left_history(row: tuple[int, str, int]) -> bool:
-            _, source, sequence = row
-            return source not in states or sequence <= states[source].trimmed
-
-        gone = {graph: list(takewhile(has_left_history, rows)) for graph, rows in versions.items()}
-        return {graph: rows[-1][0] for graph, rows in gone.items() if rows}
+        return expiries.floors_of(versions, states)
 
     async def _forget_marks(self) -> None:
         """Deletes mailboxes' marks for unnamed sources that no longer exist."""

@@ -26,6 +26,8 @@ from eventcloud.wire.messages.cloud import News, PeerInfo, ZoneId
 from eventcloud.wire.messages.verdicts import Verdict
 
 WAL_FILE = "journal"
+CHAIN_FILE = "chain"
+"""What a Byzantine peer has in its place."""
 
 _SCHEMA = """
     BEGIN;

@@ -284,6 +284,17 @@ class ZoneFile:
         self.state = copy(self._tables.state)
         return results
 
+    async def change(self, work: Callable[[Tables], Result]) -> Result:
+        """Runs `work` in one transaction, for a state machine that is not driven by Raft."""
+
+        def transacted(tables: Tables) -> Result:
+            with self._transaction(tables):
+                return work(tables)
+
+        result = await self._write(transacted)
+        self.state = copy(self._tables.state)
+        return result
+
     @contextmanager
     def _transaction(self, tables: Tables) -> Iterator[None]:
         try:

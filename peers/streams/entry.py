@@ -52,7 +52,7 @@ class StreamEntry(EntryService):
 
     @serves(AppendAll, rights=["write"])
     async def _append_all(self, request: AppendAll, _: Connection) -> list[Appended | None]:
-        appends = {n: _admitted(each, request.grant) for n, each in enumerate(request.appends)}
+        appends = {n: admitted(each, request.grant) for n, each in enumerate(request.appends)}
         answers: list[Appended | None] = [None] * len(appends)
 
         def take(_: ZoneInfo, share: AtPoints[int], replies: list[Appended | None]) -> None:
@@ -93,21 +93,25 @@ class StreamEntry(EntryService):
 
     @serves(PageSources, rights=["write", "read"])
     async def _page(self, request: PageSources, _: Connection) -> list[ListedSource]:
-        """A source is listed even if all that came of it were dead letters."""
         found = await self.ask_all(NextSources(request, self._environment.now_ms()))
-        states, rates = {s.name: s for s, _ in found}, {s.name: rate for s, rate in found}
-
-        def listed(name: str) -> ListedSource:
-            own, letters = (states.get(n) or SourceState(n) for n in (name, SOURCE_PREFIX + name))
-            has_publisher = own.publisher not in ("", *PUBLISHERS.values())
-            figures = rates.get(name, 0), own.rejected + letters.sequence, has_publisher
-            return ListedSource(name, own.sequence, own.time_ms or letters.time_ms, *figures)
-
-        names = sorted({name.removeprefix(SOURCE_PREFIX) for name in states})
-        return list(map(listed, names[: request.limit]))
+        return listed_sources(found, request.limit)
 
 
-def _admitted(append: Append, grant: Grant | None) -> Append | None:
+def listed_sources(found: list[tuple[SourceState, float]], limit: int) -> list[ListedSource]:
+    """A source is listed even if all that came of it were dead letters."""
+    states, rates = {s.name: s for s, _ in found}, {s.name: rate for s, rate in found}
+
+    def listed(name: str) -> ListedSource:
+        own, letters = (states.get(n) or SourceState(n) for n in (name, SOURCE_PREFIX + name))
+        has_publisher = own.publisher not in ("", *PUBLISHERS.values())
+        figures = rates.get(name, 0), own.rejected + letters.sequence, has_publisher
+        return ListedSource(name, own.sequence, own.time_ms or letters.time_ms, *figures)
+
+    names = sorted({name.removeprefix(SOURCE_PREFIX) for name in states})
+    return list(map(listed, names[:limit]))
+
+
+def admitted(append: Append, grant: Grant | None) -> Append | None:
     """The append as the gate would have let it in by itself, or None if it would not have."""
     append = append if append.grant is grant else replace(append, grant=grant)
     try:

@@ -12,7 +12,7 @@ Nothing here outlives the leadership: the next leader finds the backlogs in the 
 
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import islice, pairwise
+from itertools import islice
 from typing import NoReturn
 
 import trio
@@ -23,7 +23,6 @@ from eventcloud.gathering import Gathering
 from eventcloud.limits import MIB
 from eventcloud.options import LATEST_SOURCE
 from eventcloud.peers.access import ownership
-from eventcloud.peers.access.internal import is_internal, may_be_internal, refuse_internal_graphs
 from eventcloud.peers.clock import FAR_OFF_S
 from eventcloud.peers.commits.commands import GetOutcome
 from eventcloud.peers.commits.keys import CommitKey
@@ -32,6 +31,7 @@ from eventcloud.peers.setup.validating import rejections_in
 from eventcloud.peers.streams import commands
 from eventcloud.peers.streams.backlog import Backlog, Stage
 from eventcloud.peers.streams.batches import Span
+from eventcloud.peers.streams.checking import checking
 from eventcloud.peers.streams.effects import BatchLogged, CommitLogged, SourceOpened
 from eventcloud.peers.streams.pipeline import Pipeline
 from eventcloud.peers.streams.source_activity import SourceActivity
@@ -39,8 +39,7 @@ from eventcloud.peers.streams.tables import decisions, parts, streams
 from eventcloud.peers.subscriptions.commands import Replayed, ReplayStep
 from eventcloud.peers.subscriptions.replay import replay_step
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
-from eventcloud.rdf.batch import Batch
-from eventcloud.rdf.pacing import Pausable, at_once
+from eventcloud.rdf.pacing import at_once
 from eventcloud.waiting import paced
 from eventcloud.wire.messages.append import (
     Append,
@@ -50,7 +49,6 @@ from eventcloud.wire.messages.append import (
     Sequenced,
     Transactional,
 )
-from eventcloud.wire.messages.parts import check_packed_size
 from eventcloud.wire.messages.publishing import (
     AwaitProgress,
     CloseSources,
@@ -129,7 +127,7 @@ class StreamService(LeaderService):
         ):
             return None
         try:
-            at_once(self.checking(append, append.data))
+            at_once(checking(append, append.data, self.leadership.settings.limits))
             await self.leadership.replica.admit(append)
             return await self._validated(append, append.data)
         except (InputError, StorageError, UnavailableError):
@@ -161,27 +159,13 @@ class StreamService(LeaderService):
             leading = await self.leadership.read_local(parts.leading, append)
             digest = await paced(parts.digesting(leading))
         if len(leading) == append.leading_parts:  # else applying it says what is wrong
-            await paced(self.checking(append, packed := b"".join([*leading, append.data])))
+            packed = b"".join([*leading, append.data])
+            await paced(checking(append, packed, self.leadership.settings.limits))
             append = await self._validated(append, packed)
         if backlog := self._backlogs.get(append.source):
             await backlog.until(lambda: not self._is_behind(backlog), *Stage)
         await self._rewind_if_ahead()
         return replace(append, parts_digest=digest)
-
-    def checking(self, append: Append, packed: bytes) -> Pausable[None]:
-        """Refuses a malformed batch. Once logged, it would stall the stream under every leader."""
-        check_packed_size(len(packed), self.leadership.settings.limits)
-        try:
-            batch = yield from Batch.opening(packed)
-        except ValueError as error:
-            raise InputError(f"a batch is malformed: {error}") from None
-        yield from batch.checking()
-        places = [0, *batch.numbers, append.count - 1]
-        graphs = set(zip(batch.numbers, batch.graphs, strict=True))
-        if any(a > b for a, b in pairwise(places)) or len(graphs) < len(batch.graphs):
-            raise InputError("a batch's publications are out of order")
-        if may_be_internal(packed) and not is_internal(append.source):
-            refuse_internal_graphs(batch)
 
     def _is_behind(self, backlog: Backlog) -> bool:
         """Whether the source's next append has to wait. This is all that bounds a backlog."""

@@ -87,12 +87,10 @@ class StreamSlice:
             batches = await leadership.read_local(
                 lambda tables: [streams.batches_in(tables, span) for span in self.spans]
             )
-        self.published = await paced(self._unpacking(batches))
-        self.is_loaded = True
-        self.has_replaces = any(each.replaces for each in self.published)
-        self.set_versions({})
+        await paced(self.taking(batches))
 
-    def _unpacking(self, batches: list[list[LoggedBatch]]) -> Pausable[list[PublishedChange]]:
+    def taking(self, batches: list[list[LoggedBatch]]) -> Pausable[None]:
+        """Loads it from each span's batches."""
         published: list[PublishedChange] = []
         for span, some in zip(self.spans, batches, strict=True):
             for batch in some:
@@ -109,7 +107,9 @@ class StreamSlice:
                         each.replaces, change.removed = True, []
                     change.place = len(published)
                     published.append(each)
-        return published
+        self.published, self.is_loaded = published, True
+        self.has_replaces = any(each.replaces for each in published)
+        self.set_versions({})
 
     def shrink(self) -> None:
         """Lets go of the quads."""

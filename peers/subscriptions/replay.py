@@ -209,9 +209,7 @@ async def replay_step(
     )
     owed_since_ms = 0 if after and not since_ms else step.owed_since_ms
     if state and state.trimmed > after and state.trimmed_time_ms >= owed_since_ms:
-        error = f"history up to publication {state.trimmed} of this source is no longer kept"
-        gone = StoredNotification(source, state.trimmed, state.trimmed_time_ms, "", error=error)
-        return commands.Replayed([OutgoingNotification(state.trimmed, encode(gone))], state.trimmed)
+        return commands.Replayed([loss_of_history(state)], state.trimmed)
     if not batches:
         return commands.Replayed([], step.through)
     spans = [Span(source, max(after + 1, b.first), b.last, len(b.packed), b) for b in batches]
@@ -231,6 +229,12 @@ async def replay_step(
         matched = await matcher.match(portion, through, give_up)
         notifications += (each for _, run in matched.get(step.subscription.id, ()) for each in run)
     return commands.Replayed(notifications, batches[-1].last, through.time)
+
+
+def loss_of_history(state: SourceState) -> OutgoingNotification:
+    error = f"history up to publication {state.trimmed} of this source is no longer kept"
+    gone = StoredNotification(state.name, state.trimmed, state.trimmed_time_ms, "", error=error)
+    return OutgoingNotification(state.trimmed, encode(gone))
 
 
 async def _recall_versions(router: Router, stream_slice: StreamSlice) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from eventcloud.errors import AccessError, LimitError
-from eventcloud.limits import MIB
+from eventcloud.limits import MIB, Limits
 from eventcloud.peers.access.graphs import check_writable, prefixes_of
 from eventcloud.peers.access.rights import has_right
 from eventcloud.peers.access.updates import check_update, would_disclose
@@ -183,10 +183,14 @@ class Updating(Action):
             evaluate, self._text, self._grant, lambda: self.reads, through, self._fetched
         )
         added, removed = await run.to_end()
-        limit = self._evaluator.limits.publication_bytes
-        if nquads_size(added) + nquads_size(removed) > limit:
-            raise LimitError(
-                f"the update's {len(added) + len(removed)} changes are past the publication_bytes "
-                f"limit of {limit}; make it in parts, or use `delete` or `put --replace`"
-            )
+        check_update_size(added, removed, self._evaluator.limits)
         return added, removed
+
+
+def check_update_size(added: list[Quad], removed: list[Quad], limits: Limits) -> None:
+    limit = limits.publication_bytes
+    if nquads_size(added) + nquads_size(removed) > limit:
+        raise LimitError(
+            f"the update's {len(added) + len(removed)} changes are past the publication_bytes "
+            f"limit of {limit}; make it in parts, or use `delete` or `put --replace`"
+        )

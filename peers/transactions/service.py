@@ -52,7 +52,7 @@ class TransactionService(LeaderService):
 
     @serves(Transact, rights=["write"])
     async def _transact(self, request: Transact) -> Outcome:
-        _check(request)
+        check_transaction(request)
         if not (outcome := await self._logged(request)):
             try:
                 async with self._slots:
@@ -112,8 +112,7 @@ class TransactionService(LeaderService):
         """The graph's version, if the condition does not hold."""
         graph = condition.graph
         [version] = (await self.router.ask_at(graph, Versions([graph], before))).versions
-        holds = condition.versions is None or version in condition.versions
-        holds = holds and version not in condition.other_than
+        holds = condition.allows(version)
         if holds and condition.has_quads is not None:
             [count] = await QuadReader(self.router, before).count(
                 Count([(None, None, None, graph)], 1)
@@ -122,7 +121,7 @@ class TransactionService(LeaderService):
         return None if holds else version
 
 
-def _check(request: Transact) -> None:
+def check_transaction(request: Transact) -> None:
     if not request.source.startswith(UNNAMED):
         raise InputError("a transaction needs an unnamed source of its own")
     if isinstance(remove := request.action, Remove):

@@ -12,8 +12,8 @@ from eventcloud.errors import InputError, RejectedError
 from eventcloud.peers.access import ownership
 from eventcloud.peers.setup.validating import rejections_in
 from eventcloud.peers.streams.batches import LoggedBatch, Span
+from eventcloud.peers.streams.checking import checking
 from eventcloud.peers.streams.commit import Commit
-from eventcloud.peers.streams.service import StreamService
 from eventcloud.peers.streams.slices import StreamSlice
 from eventcloud.peers.streams.tables import parts
 from eventcloud.peers.transactions.commands import StagedBatch
@@ -70,7 +70,7 @@ class Staging:
         leading = await self._leadership.read_local(parts.leading, append)
         if len(leading) != count:
             raise InputError("parts of a write are missing: it may take an hour at most to send")
-        await paced(self._leadership.service(StreamService).checking(append, b"".join(leading)))
+        await paced(checking(append, b"".join(leading), self._leadership.settings.limits))
         return leading
 
     async def add(self, packed: bytes, *, is_last: bool = False) -> None:

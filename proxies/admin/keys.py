@@ -29,6 +29,7 @@ from eventcloud.wire.security.authority import (
     record_revoked,
     record_token,
 )
+from eventcloud.wire.security.faults import Faults, cheats_tolerated
 from eventcloud.wire.security.revocations import CERTIFICATE_ID
 from eventcloud.wire.security.tls import PEER_CERTIFICATE, Keys, certificate_of, id_of_certificate
 from eventcloud.wire.security.tokens import RIGHTS
@@ -55,9 +56,21 @@ class KeyFolder:
         self.path = Path(path)
 
     @classmethod
-    def create(cls, path: KeysPath, hosts: Sequence[str] = ()) -> Self:
-        """Makes a new cloud's CA, and a peer certificate that is also good for HTTPS at `hosts`."""
-        return cls(Authority.create(Path(path), hosts).folder)
+    def create(
+        cls,
+        path: KeysPath,
+        hosts: Sequence[str] = (),
+        *,
+        faults: Faults = "crash",
+        replicas: int | None = None,
+    ) -> Self:
+        """Makes a new cloud's CA, and a peer certificate that is also good for HTTPS at `hosts`.
+
+        With `faults="byzantine"`, each of the first `replicas` gets a folder `peer-N` in it.
+        """
+        if replicas and faults != "byzantine":
+            raise InputError("only the keys of a Byzantine cloud fix its replicas")
+        return cls(Authority.create(Path(path), hosts, cheats_tolerated(faults, replicas)).folder)
 
     def certify_peer(
         self, folder: KeysPath, hosts: Sequence[str] = (), *, replace: bool = False

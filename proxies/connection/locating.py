@@ -68,5 +68,7 @@ def secured(environment: Environment, keys: KeysPath | None, token: str | None) 
     """
     if not keys:
         return environment
-    network = TlsNetwork(Keys.load(keys), token, revocations_of(environment.network))
-    return replace(environment, network=network)
+    found = Keys.load(keys)
+    network = TlsNetwork(found, token, revocations_of(environment.network))
+    credentials = found.credentials(token) if found.byzantine_faults else None
+    return replace(environment, network=network, credentials=credentials)

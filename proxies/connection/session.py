@@ -4,11 +4,13 @@ A client talks to one *entry peer* at a time, which routes its requests. The ses
 addresses that it was given, of trackers or peers, and learns more from each that answers. When the
 entry peer fails, or reports a zone as unavailable, the session picks another and sends the request
 again, until its timeout has passed. So every request sent with `call` must be safe to repeat.
+
+With a Byzantine cloud, a `Quorum` of replicas stands in for the entry peer.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar, cast
 
 import trio
 
@@ -25,6 +27,9 @@ from eventcloud.wire.transport.connection import Connection, Target, dial
 from eventcloud.wire.transport.handshake import ConnectionLostError, Hello, MismatchError
 from eventcloud.wire.transport.network import Environment
 
+if TYPE_CHECKING:
+    from eventcloud.proxies.byzantine.quorum import Quorum
+
 DEFAULT_TIMEOUT_S = 30.0
 _FIRST_CONTACT_S = 1.5
 _NEXT_ADDRESS_AFTER_S = 0.25
@@ -33,6 +38,12 @@ _REMEMBERED_ADDRESSES = 64
 _POLL_EVERY_S = 1.0
 
 _Helper = TypeVar("_Helper")
+
+
+class Entry(Protocol):
+    """What takes a session's requests: an entry peer's connection, or a `Quorum`."""
+
+    async def call(self, request: Request[Reply]) -> Reply: ...
 
 
 class Session:
@@ -65,6 +76,12 @@ class Session:
         """The addresses of past entry peers, the latest last. They are tried after all others."""
         self._choosing = trio.Lock()
         self._shared: dict[object, Any] = {}
+        self._quorum: Quorum | None = None
+        self._view: object = None
+        if environment.credentials:
+            from eventcloud.proxies.byzantine import quorum
+
+            self._quorum = quorum.Quorum(addresses, environment, lambda: loop.tasks, self._deliver)
 
     def shared(self, kind: "Callable[[Session], _Helper]") -> _Helper:
         """The one helper of this kind that all the session's proxies use."""
@@ -120,11 +137,11 @@ class Session:
         """Sends a request without trying again."""
         return (await self._call_entry(request))[1]
 
-    async def call_with_connection(self, request: Request[Reply]) -> tuple[Connection, Reply]:
+    async def call_with_connection(self, request: Request[Reply]) -> tuple[Entry, Reply]:
         """As `call`, but also returns the connection, for a sequel that needs the same peer."""
         return await self._retry(lambda: self._call_entry(request), self.timeout_s)
 
-    async def _call_entry(self, request: Request[Reply]) -> tuple[Connection, Reply]:
+    async def _call_entry(self, request: Request[Reply]) -> tuple[Entry, Reply]:
         entry = await self.entry()
         try:
             return entry, await entry.call(request)
@@ -146,10 +163,14 @@ class Session:
                     raise UnavailableError(str(error)) from None
             await trio.sleep(_RETRY_AFTER_S)
 
-    async def entry(self) -> Connection:
+    async def entry(self) -> Entry:
         """The connection to the entry peer, which is chosen now if there is none."""
         if self.closed:
             raise closed_error()
+        if self._quorum:
+            if (view := await self._quorum.view()) != self._view:
+                self._view, self.cloud, self.limits = view, view.cloud, view.limits
+            return self._quorum
         if self._entry and not self._entry.closed:
             return self._entry
         async with self._choosing:
@@ -235,8 +256,12 @@ class Session:
         raise ProtocolError("a client answers no requests")
 
     def hear(self, _: Connection, message: Request[Any]) -> None:
-        if isinstance(message, PushNotifications) and message.reader in self.readers:
-            self.readers[message.reader](message)
+        if isinstance(message, PushNotifications):
+            self._deliver(message)
+
+    def _deliver(self, push: PushNotifications) -> None:
+        if push.reader in self.readers:
+            self.readers[push.reader](push)
 
 
 @asynccontextmanager

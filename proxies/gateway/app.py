@@ -50,7 +50,7 @@ async def run_gateway(
     address, listener = await TcpNetwork().listen(config.listen)
     async with task_group() as tasks:
         environment = secured(Environment(), config.keys, None)
-        if config.keys:
+        if config.keys and not environment.credentials:  # there no one peer's word revokes
             tasks.start_soon(follow_revocations, config.cloud, environment)
         gateway = Gateway(config, tasks, environment)
         tasks.start_soon(deliver_all, gateway)

@@ -10,9 +10,9 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median, quantiles
@@ -29,6 +29,7 @@ from eventcloud.proxies.signing.keys import Trust
 from eventcloud.proxies.subscribe import SubscribeProxy
 from eventcloud.simulations.bench import workload
 from eventcloud.simulations.bench.inputs import JSON_TEMPLATE, SHAPE, Form, publishing
+from eventcloud.wire.security.faults import Faults
 
 Figures = dict[str, float]
 
@@ -51,6 +52,16 @@ class Case:
     clients: int = 0
     replace: bool = False
     shape: bool = False
+    faults: Faults = "crash"
+
+
+@contextmanager
+def cloud_for(case: Case) -> Iterator[LocalCloud]:
+    """A temporary one. A Byzantine cloud has keys, and so TLS too."""
+    with TemporaryDirectory() as folder:
+        keys = folder if case.faults == "byzantine" else None
+        with local(peers=case.peers, keys=keys, faults=case.faults) as cloud:
+            yield cloud
 
 
 def throughput(case: Case) -> Figures:
@@ -60,12 +71,13 @@ def throughput(case: Case) -> Figures:
     key = Ed25519PrivateKey.generate() if case.signed else None
     trust = dict.fromkeys(names, key.public_key()) if key else None
     with (
-        local(peers=case.peers) as cloud,
+        cloud_for(case) as cloud,
         ThreadPoolExecutor(1) as reader,
         TemporaryDirectory() as folder,
     ):
         publish = publishing(cast(Form, case.via), case.events, case.one_graph, Path(folder))
-        set_up(cloud, case)
+        if case.shape:
+            set_up(cloud, case)
         subscriber, started = cloud.subscriber(), time.perf_counter()
         subscribe(subscriber, case.subscriptions, trust)
         subscribing_s = time.perf_counter() - started
@@ -149,7 +161,7 @@ def wait_until_idle(cloud: LocalCloud) -> float:
 
 def failover(case: Case) -> Figures:
     """Kills the largest zone's leader at the end of a load, and times the next write and read."""
-    with local(peers=case.peers) as cloud, cloud.publisher("source") as source:
+    with cloud_for(case) as cloud, cloud.publisher("source") as source:
         terms = {zone["id"]: zone["term"] for zone in cloud.status()["zones"]}
         publish_events(source, range(case.events))
         status = cloud.status()
@@ -174,7 +186,7 @@ def latency(case: Case, events_per_s: float) -> Figures:
     expected, published_at = workload.matches(case.events, case.subscriptions), list[float]()
     if expected < 2:
         raise Error(f"{case.events} events give too few matches to time")
-    with local(peers=case.peers) as cloud, ThreadPoolExecutor(1) as reader:
+    with cloud_for(case) as cloud, ThreadPoolExecutor(1) as reader:
         subscriber = cloud.subscriber()
         subscribe(subscriber, case.subscriptions)
 

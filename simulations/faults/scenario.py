@@ -47,7 +47,7 @@ from eventcloud.simulations.world import SimulationError, World, run_simulation,
 from eventcloud.wire.messages.publishing import AwaitProgress, ListSources, OpenSource
 
 _PATIENCE_S = 90.0
-_LIMIT_S = 900.0
+LIMIT_S = 900.0
 _Clients = list[WorkloadClient]
 _LAST_PUBLISHER = "auditor"
 
@@ -72,13 +72,23 @@ def run_seed(
 
 def run_plan(seed: int, plan: Plan, echo: Callable[[str], None] | None = None) -> SeedResult:
     """Runs a plan, which a test may have altered. A failure is returned, and not raised."""
-    trace, failure = Trace(echo), None
-    try:
+
+    def run(trace: Trace) -> None:
         with TemporaryDirectory() as folder:
             backups = Backups(Path(folder))
-            run_simulation(seed, partial(_run, plan, backups), trace=trace, limit_s=_LIMIT_S)
+            run_simulation(seed, partial(_run, plan, backups), trace=trace, limit_s=LIMIT_S)
             if backups.begun:
-                run_simulation(seed, backups.check_last, trace=Trace(echo), limit_s=_LIMIT_S)
+                run_simulation(seed, backups.check_last, trace=Trace(echo), limit_s=LIMIT_S)
+
+    return result_of(seed, run, echo)
+
+
+def result_of(
+    seed: int, run: Callable[[Trace], None], echo: Callable[[str], None] | None
+) -> SeedResult:
+    trace, failure = Trace(echo), None
+    try:
+        run(trace)
     except SimulationError as error:
         failure = str(error) + (f"\n{_traceback_of(error.__cause__)}" if error.__cause__ else "")
     except Exception as error:
@@ -92,7 +102,15 @@ def _traceback_of(error: BaseException) -> str:
 
 
 async def _run(plan: Plan, backups: Backups, world: World) -> None:
-    """The scenario itself, in the steps that the module's docstring lists."""
+    await start_cloud(world, plan)
+    world.tasks.start_soon(count_reactions, world)
+    await run_workload(world, plan, backups)
+    await check_replicas(world)
+    is_accused = world.trace.counts["cloud"]["accusations"]
+    require(not is_accused, "no honest peer is accused", "one was")
+
+
+async def start_cloud(world: World, plan: Plan) -> None:
     world.trace.note("scenario", str(plan))
     world.network.delay_s, world.sync_s = plan.delay_s, plan.sync_s
     world.capacities, world.segment_rows = plan.capacities, plan.segment_rows
@@ -102,7 +120,10 @@ async def _run(plan: Plan, backups: Backups, world: World) -> None:
         log_tail_bytes=plan.log_tail_bytes,
         max_shortcuts=plan.max_shortcuts,
     )
-    world.tasks.start_soon(count_reactions, world)
+
+
+async def run_workload(world: World, plan: Plan, backups: Backups | None = None) -> None:
+    """From the clients' start until the oracle has judged what they saw."""
     observed = Observations()
     scenario = Scenario(world, plan, observed, WriteGenerator(world.random, observed, plan))
     async with world.session() as session:
@@ -131,7 +152,8 @@ async def _run(plan: Plan, backups: Backups, world: World) -> None:
 
     world.tracker.crash()
     async with world.session() as session:
-        await drain(session, scenario)
+        if plan.takers:
+            await drain(session, scenario)
         with within(_PATIENCE_S, "the logged publications were not all carried out"):
             await _settle_writes(session, scenario)
             await unattended.settle(session, plan)
@@ -144,8 +166,9 @@ async def _run(plan: Plan, backups: Backups, world: World) -> None:
         for how in "query", "count":
             await read(session, observed, how, ANY_QUAD)
         await read_ledger(session, scenario)
-        backups.ledger = scenario.ledger
-        history = backups.history = reconstruct(observed, final_quads)
+        history = reconstruct(observed, final_quads)
+        if backups:
+            backups.ledger, backups.history = scenario.ledger, history
         with within(_PATIENCE_S, "the timed subscriptions did not come to rest"):
             await _check_unattended(session, scenario, history, settled)
 
@@ -156,9 +179,6 @@ async def _run(plan: Plan, backups: Backups, world: World) -> None:
     check_transactions(observed, final_quads)
     check_history(history, observed, keeps_all_history=plan.keeps_all_history)
     await world.until_healthy(_PATIENCE_S)
-    await check_replicas(world)
-    is_accused = world.trace.counts["cloud"]["accusations"]
-    require(not is_accused, "no honest peer is accused", "one was")
 
 
 async def _set_clock_wrong(world: World, plan: Plan, machine: Machine) -> None:
@@ -183,7 +203,7 @@ def _named(status: dict[str, Any]) -> list[tuple[str, list[str]]]:
     return [(problem["kind"], problem["peers"]) for problem in status["problems"]]
 
 
-async def _start_clients(scenario: Scenario, backups: Backups) -> tuple[_Clients, _Clients]:
+async def _start_clients(scenario: Scenario, backups: Backups | None) -> tuple[_Clients, _Clients]:
     """Returns those that write, and those that subscribe. The order observer starts first."""
     plan, subscriptions = scenario.plan, scenario.observed.subscriptions
     # Names seed a client's randomness and place its mailbox, so to change one changes every run.
@@ -195,7 +215,7 @@ async def _start_clients(scenario: Scenario, backups: Backups) -> tuple[_Clients
     writers += ledger_clients(scenario)
     if SHORT_EXPIRY in plan.settings.expiry:
         writers.append(expiring.ExpiringPublisher("perishables", scenario))
-    if plan.backs_up:
+    if backups and plan.backs_up:
         writers.append(BackupMaker("backups", scenario, backups))
     reading = [SubscribingClient(f"subscriber-{n + 1}", scenario) for n in range(plan.subscribers)]
     workers = group_workers(scenario)

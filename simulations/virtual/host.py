@@ -14,6 +14,7 @@ import trio
 from eventcloud.simulations.virtual.network import Interface, VirtualNetwork
 from eventcloud.simulations.virtual.scheduler import Scheduler, current_process
 from eventcloud.simulations.virtual.trace import Trace
+from eventcloud.wire.security.credentials import Credentials
 from eventcloud.wire.transport.addresses import join_address
 from eventcloud.wire.transport.network import Environment
 
@@ -30,6 +31,10 @@ class Infrastructure:
     trace: Trace
     tasks: trio.Nursery
     """Tasks started here are cancelled when the run ends."""
+
+    def credentials_of(self, host: str) -> Credentials | None:
+        """Only those of a Byzantine cloud have any."""
+        return None
 
     def random_for(self, purpose: str) -> Random:
         """A generator for one purpose, so that a change in one part does not reshuffle the
@@ -75,6 +80,7 @@ class Host:
             self._random,
             wall_clock=lambda: START_OF_TIME_S + trio.current_time() + self.skew_s,
             cpu_clock=lambda: 0.0,
+            credentials=self.infrastructure.credentials_of(self.name),
         )
 
     def launch(self, program: Callable[[Environment], Awaitable[object]]) -> None:

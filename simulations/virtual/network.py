@@ -34,6 +34,9 @@ class VirtualNetwork:
         """The mean time from one host to another."""
         self.loss = 0.0
         """The chance that any one transmission is lost."""
+        self.uplinks: dict[str, float] = {}
+        """The bytes a second that some hosts can send. Others' take no time."""
+        self._sending_until: dict[str, float] = {}
         self._random = random
         self._trace = trace
         self._extra_delay_s: dict[str, float] = {}
@@ -122,7 +125,14 @@ class VirtualNetwork:
         elif self.loss and self._random.random() < self.loss**_MAX_RETRANSMISSIONS:
             self._reset(stream)
         else:
-            far.deliver(data)
+            far.deliver(data, self._sending_s(stream.host, len(data)))
+
+    def _sending_s(self, host: str, size_bytes: int) -> float:
+        if host not in self.uplinks:
+            return 0
+        start = max(self._sending_until.get(host, 0), now := trio.current_time())
+        self._sending_until[host] = start + size_bytes / self.uplinks[host]
+        return self._sending_until[host] - now
 
     def forget(self, stream: VirtualStream) -> None:
         self.streams.pop(stream, None)

@@ -72,11 +72,11 @@ class VirtualStream(trio.abc.Stream):
 
     # What the network does to it
 
-    def deliver(self, item: bytes | Ending) -> None:
+    def deliver(self, item: bytes | Ending, after_s: float = 0) -> None:
         """Puts something on its way to this end."""
         if self.closed or self.vanished:
             return
-        arrival = trio.current_time() + self._routes.transit_s(self.other.host, self.host)
+        arrival = trio.current_time() + after_s + self._routes.transit_s(self.other.host, self.host)
         self._inbound.append((arrival, item))
         if isinstance(item, bytes):
             self._unread_bytes += len(item)

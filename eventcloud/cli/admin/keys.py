@@ -14,6 +14,7 @@ from eventcloud.proxies.admin.keys import KeyFolder, revoke_named
 from eventcloud.proxies.connection.locating import find_keys
 from eventcloud.proxies.signing.keys import make_key_pair
 from eventcloud.wire.security.authority import write_secret
+from eventcloud.wire.security.faults import FAULTS, Faults
 from eventcloud.wire.security.tokens import RIGHTS
 
 _folder_option = click.option(
@@ -51,13 +52,22 @@ def keys() -> None:
 @keys.command()
 @click.argument("folder", type=FOLDER, metavar="DIR")
 @_host_option
-def init(folder: Path, hosts: tuple[str, ...]) -> None:
+@click.option(
+    "--faults",
+    type=click.Choice(FAULTS),
+    default="crash",
+    help="With byzantine, the cloud stays right while under a third of its replicas cheat.",
+)
+@click.option("--replicas", type=int, metavar="N", help="With byzantine: 4, 7 or 10.  [default: 4]")
+def init(folder: Path, hosts: tuple[str, ...], faults: Faults, replicas: int | None) -> None:
     """Make a new cloud's CA, and a peer certificate, in DIR.
 
     Whoever can read its .key files can do anything to the cloud. Clients need only ca.pem.
     """
-    KeyFolder.create(folder, hosts)
+    KeyFolder.create(folder, hosts, faults=faults, replicas=replicas)
     say(f"Made a CA and a peer certificate in {folder}. Clients need ca.pem and a token.")
+    if faults == "byzantine":
+        say(f"Give each of the first peers one folder {folder / 'peer-N'}, and none the rest.")
 
 
 @keys.command()

@@ -12,6 +12,7 @@ from eventcloud.cli.servers.process import become_server
 from eventcloud.errors import InputError
 from eventcloud.proxies.gateway.config import checked_origin
 from eventcloud.wire.messages.cloud import Settings
+from eventcloud.wire.security.faults import FAULTS
 from eventcloud.wire.transport.addresses import is_loopback, join_address, split_address
 
 ADDRESS = Parsed("host:port", lambda text: join_address(*split_address(text)))
@@ -34,10 +35,16 @@ log_format_option = click.option(
 
 replicas_option = click.option(
     "--replicas",
-    type=click.IntRange(1, 9),
+    type=click.IntRange(1, 10),
     metavar="N",
-    default=Settings().replicas,
-    help="Copies of each zone, if this founds the cloud. `eventcloud settings` changes it later.",
+    help="Copies of each zone, if this founds the cloud. `eventcloud settings` changes it later.  "
+    f"[default: {Settings().replicas}, or 4 with --faults byzantine]",
+)
+faults_option = click.option(
+    "--faults",
+    type=click.Choice(FAULTS),
+    help="With byzantine, the cloud stays right while under a third of its replicas cheat. It "
+    "needs --keys.  [default: what the keys are for, or crash]",
 )
 allow_host_option = click.option(
     "--allow-host",

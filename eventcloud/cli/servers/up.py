@@ -14,6 +14,8 @@ from eventcloud.cli.servers import options
 from eventcloud.cli.servers.process import start_logging
 from eventcloud.errors import InputError, StorageError
 from eventcloud.waiting import task_group
+from eventcloud.wire.messages.cloud import Settings
+from eventcloud.wire.security.faults import Faults
 from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS, split_address
 
 if TYPE_CHECKING:
@@ -55,6 +57,7 @@ _HTTP_PORT = 7680
 )
 @click.option("--no-http", is_flag=True, help="Run no gateway.")
 @options.replicas_option
+@options.faults_option
 @options.allow_host_option
 @options.allow_origin_option
 @options.allow_webhook_option
@@ -70,7 +73,8 @@ def up(
     port: int,
     http_port: int | None,
     no_http: bool,
-    replicas: int,
+    replicas: int | None,
+    faults: Faults | None,
     allowed_hosts: tuple[str, ...],
     allowed_origins: tuple[str, ...],
     webhook_hosts: tuple[str, ...],
@@ -91,6 +95,7 @@ def up(
       eventcloud up --peers 5 --data ~/cloud --port 7700
       eventcloud up --min-peers 3 --max-peers 8
       eventcloud up --keys keys
+      eventcloud up --keys keys --faults byzantine
     """
     from eventcloud.local import Launcher
     from eventcloud.local.folder import FolderInUseError, prepare_default_folder
@@ -103,14 +108,16 @@ def up(
     if peers and max_peers and peers > max_peers:
         raise InputError(f"--peers {peers} is more than --max-peers {max_peers}")
     start_logging(log_format, brief=True)
-    if peer_range and peer_range[0] < min(replicas, peer_range[1]):
-        log.warning("Once grown, the cloud keeps a peer for each of its %d --replicas.", replicas)
+    copies = replicas or Settings().replicas
+    if peer_range and peer_range[0] < min(copies, peer_range[1]):
+        log.warning("Once grown, the cloud keeps a peer for each of its %d --replicas.", copies)
     takes_default = http_port is None and not no_http
     launcher = Launcher(
         None if temporary else data or prepare_default_folder(),
         peers,
         port=port,
-        peer_options=[f"--replicas={replicas}"],
+        replicas=replicas,
+        faults=faults,
         allowed_hosts=allowed_hosts,
         peer_range=peer_range,
         keys=keys,

@@ -17,6 +17,7 @@ from eventcloud.simulations.bench import bridged, fanout, flow, home, large, liv
 from eventcloud.simulations.bench import clients as small_writers
 from eventcloud.simulations.bench.inputs import Form
 from eventcloud.simulations.bench.readings import Readings
+from eventcloud.wire.security.faults import FAULTS, Faults, cheats_tolerated
 
 _POSITIVE = click.IntRange(min=1)
 _CLIENTS = 32
@@ -75,7 +76,13 @@ _CLIENTS = 32
     metavar="[MIB]",
     help="Measure small events while one of 50 MiB, or so many, passes.",
 )
-@click.option("--peers", type=_POSITIVE, default=3, help="Peer processes.")
+@click.option("--peers", type=_POSITIVE, help="Peer processes.  [default: 3, or 4 if byzantine]")
+@click.option(
+    "--faults",
+    type=click.Choice(FAULTS),
+    default="crash",
+    help="Those that the cloud tolerates. For throughput, --rate and --failover.",
+)
 @click.option("--runs", type=_POSITIVE, default=1, help="Report the medians of so many runs.")
 @click.option(
     "--baseline",
@@ -98,7 +105,8 @@ def bench(
     flowing: int | None,
     stores: Path | None,
     oxigraph: str | None,
-    peers: int,
+    peers: int | None,
+    faults: Faults,
     runs: int,
     baseline: Path | None,
     as_json: bool,
@@ -121,6 +129,10 @@ def bench(
     folder = kinds.pop("smart_home") if kinds["queries"] else None
     clients = clients or (_CLIENTS if replace or via == "http" else 0)
     is_bridged = via.startswith("mqtt")
+    peers = peers or 3 + cheats_tolerated(faults)
+    others = [value for name, value in kinds.items() if name not in ("rate", "failover")]
+    if faults == "byzantine" and any([clients, is_bridged, shape, *others]):
+        raise click.UsageError("--faults byzantine is for publishers, --rate and --failover.")
     if clients and shape:
         raise click.UsageError("--shape is for publishers and for mqtt.")
     if (clients or is_bridged) and (one_graph or signed or (clients and sources > 1)):
@@ -182,6 +194,7 @@ def bench(
             clients,
             replace,
             shape,
+            faults,
         )
         measure = fanout.measure if sse else flow.failover if kinds["failover"] else flow.throughput
         measure = small_writers.measure if clients else bridged.measure if is_bridged else measure

@@ -13,6 +13,7 @@ from eventcloud.simulations.cheats.trial import run_trial
 from eventcloud.simulations.studies.balance import study_balance
 from eventcloud.simulations.studies.cheats import study_cheats
 from eventcloud.simulations.studies.elasticity import study_elasticity
+from eventcloud.simulations.studies.leaders import study_leaders
 from eventcloud.simulations.studies.placement import study_placement
 from eventcloud.simulations.studies.routing.sweep import SIZES, study_routing
 from eventcloud.simulations.studies.study import Progress, Study
@@ -157,3 +158,15 @@ def cheats(
         outcomes.append(outcome)
         progress("simulating", len(outcomes), seeds)
     return study_cheats(outcomes, peers, every)
+
+
+@click.command()
+@study_command
+def leaders(seed: int, progress: Progress) -> Study:
+    """Compare a Byzantine cloud's chosen leader with fixed ones, on wide-area links.
+
+    \b
+    Example:
+      eventcloud simulate leaders --plot leaders.svg
+    """
+    return study_leaders(seed, progress)

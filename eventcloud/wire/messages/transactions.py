@@ -42,6 +42,11 @@ class Precondition(Message, frozen=True):
     other_than: list[WholeNumber] = []  # noqa: RUF012
     has_quads: bool | None = None
 
+    def allows(self, version: int) -> bool:
+        return (
+            self.versions is None or version in self.versions
+        ) and version not in self.other_than
+
 
 class Outcome(Message, frozen=True):
     """What a transaction did. A `Write` does not count its quads."""

@@ -22,8 +22,9 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from eventcloud.errors import InputError
 from eventcloud.wire.security import tls, tokens
+from eventcloud.wire.security.credentials import public_key_of
 from eventcloud.wire.security.revocations import certificate_id
-from eventcloud.wire.security.tokens import Grant, Right
+from eventcloud.wire.security.tokens import Grant, KeyedGrant, Right
 
 _Line = TypeVar("_Line")
 
@@ -73,22 +74,40 @@ class Authority:
         ):
             raise InputError(f"in {folder}, {tls.CA_KEY} is not the key of {tls.CA_CERTIFICATE}")
         self._key = key
+        self._is_byzantine = tls.Keys.load(folder).byzantine_faults > 0
 
     @classmethod
-    def create(cls, folder: Path, hosts: Sequence[str] = ()) -> Self:
-        """A new CA, with a peer certificate beside it."""
+    def create(cls, folder: Path, hosts: Sequence[str] = (), faults: int = 0) -> Self:
+        """A new CA, with a peer certificate beside it.
+
+        With `faults` it is for a Byzantine cloud, whose founders get the folders `peer-1` and on.
+        """
         _alternative_names(hosts)
         _refuse_to_replace(
             folder, tls.CA_KEY, tls.CA_CERTIFICATE, tls.PEER_KEY, tls.PEER_CERTIFICATE
         )
         key, name = ec.generate_private_key(ec.SECP256R1()), _new_name("CA")
+        if faults:
+            unit = x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, f"{tls.BYZANTINE}{faults}")
+            name = x509.Name([*name, unit])
         certificate = _draft(name, key, name, key, _CA_LIFE).sign(key, hashes.SHA256())
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_secret(folder / tls.CA_KEY, _key_text(key))
         (folder / tls.CA_CERTIFICATE).write_bytes(certificate.public_bytes(_PEM))
         authority = cls(folder)
         authority.certify_peer(folder, hosts)
+        if faults:
+            authority._name_founders([folder / f"peer-{n + 1}" for n in range(3 * faults + 1)])
         return authority
+
+    def _name_founders(self, folders: list[Path]) -> None:
+        """Fixing them here leaves no peer any say in who the first replicas are."""
+        for each in folders:
+            self.certify_peer(each)
+        texts = ((each / tls.PEER_TOKEN).read_text().strip() for each in folders)
+        listed = "".join(f"{tokens.split_secret(text)[0]}\n" for text in texts)
+        for each in self.folder, *folders:
+            (each / tls.FOUNDERS).write_text(listed)
 
     def certify_peer(self, folder: Path, hosts: Sequence[str] = (), replace: bool = False) -> str:
         """Fills a folder with all that a server needs. Returns the new certificate's id."""
@@ -115,7 +134,26 @@ class Authority:
         if not theirs.exists():
             theirs.write_bytes(ours)
         record_revoked(folder, tls.Keys.load(self.folder).revoked())
+        if self._is_byzantine:
+            self._give_peer_token(folder, made)
         return made
+
+    def _give_peer_token(self, folder: Path, certificate: str) -> None:
+        """The CA's own folder gets an operator's, and any other a replica's."""
+        is_replica = not folder.samefile(self.folder)
+        grant = Grant(certificate, "", () if is_replica else ("admin",))
+        (folder / tls.PEER_TOKEN).unlink(missing_ok=True)
+        write_secret(folder / tls.PEER_TOKEN, f"{self._token(grant, is_replica)}\n".encode())
+        if is_replica and (founders := self.folder / tls.FOUNDERS).exists():
+            (folder / tls.FOUNDERS).write_bytes(founders.read_bytes())
+
+    def _token(self, grant: Grant, is_replica: bool = False) -> str:
+        if not self._is_byzantine:
+            return tokens.issue(grant, self._key)
+        secret = secrets.token_bytes(32)
+        key = public_key_of(secret)
+        keyed = KeyedGrant(**msgspec.structs.asdict(grant), key=key, is_replica=is_replica)
+        return tokens.issue(keyed, self._key, secret)
 
     def issue(
         self,
@@ -128,7 +166,7 @@ class Authority:
         grant = Grant(
             secrets.token_hex(8), holder, tuple(rights), tuple(graph_prefixes), expires_ms
         )
-        token = tokens.issue(grant, self._key)
+        token = self._token(grant)
         record_token(self.folder, IssuedToken(grant))
         return grant, token
 

@@ -15,9 +15,9 @@ import time
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 from weakref import WeakSet
 
 import trio
@@ -33,9 +33,14 @@ if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
     from cryptography.x509 import Certificate
 
+    from eventcloud.wire.security.credentials import Credentials
+
 CA_CERTIFICATE, CA_KEY = "ca.pem", "ca.key"
 PEER_CERTIFICATE, PEER_KEY = "peer.pem", "peer.key"
 REVOKED = "revoked.txt"
+PEER_TOKEN, FOUNDERS = "peer.token", "founders.txt"
+BYZANTINE = "Byzantine, tolerating "
+"""With f, the organizational unit in the certificate of such a cloud's CA."""
 
 _TLS_RECORD = b"\x16"
 _NOT_TLS = "WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG"
@@ -92,7 +97,40 @@ class Keys:
         """
         if (grant := tokens.signed_grant(token, self._ca_public_key)) is None:
             raise AuthenticationError("the token was not issued by this cloud's CA")
-        return grant
+        return grant.plain
+
+    @cached_property
+    def byzantine_faults(self) -> int:
+        """How many replicas may misbehave in the cloud of these keys: 0 for an ordinary one.
+
+        The CA's certificate says so, since a client could not take any peer's word for it.
+        """
+        authorities: Any = self.client_context().get_ca_certs()
+        names = (value for each in authorities for ((_, value),) in each["subject"])
+        return max((int(n.removeprefix(BYZANTINE)) for n in names if BYZANTINE in n), default=0)
+
+    def credentials(self, token: str | None) -> "Credentials":
+        """For a Byzantine cloud. With None, those of the folder's own token."""
+        from eventcloud.wire.security.credentials import Credentials, public_key_of
+
+        founders = self.ca_certificate.with_name(FOUNDERS)
+        with _reading(f"the keys beside {self.ca_certificate}"):
+            if token is None and self.certificate:
+                token = self.certificate.with_name(PEER_TOKEN).read_text().strip()
+            listed = tuple(founders.read_text().split()) if founders.exists() else ()
+        if not token:
+            raise AuthenticationError("this cloud needs a token, and none was given")
+        self.grant_of(token)
+        credential, secret = tokens.split_secret(token)
+        grant_of = lru_cache(maxsize=4096)(self._keyed_grant)
+        if not (secret and (grant := grant_of(credential)) and grant.key == public_key_of(secret)):
+            raise AuthenticationError("the token's last part, its private key, is missing or wrong")
+        return Credentials(self.byzantine_faults, grant_of, credential, secret, listed)
+
+    def _keyed_grant(self, credential: str) -> tokens.KeyedGrant | None:
+        with suppress(AuthenticationError):
+            return tokens.signed_grant(credential, self._ca_public_key)
+        return None
 
     def id_of_peer_certificate(self, file: Path) -> str:
         """The id of the certificate in a file. The CA's own, and other clouds', are refused."""
@@ -203,8 +241,8 @@ class TlsNetwork(TcpNetwork):
     ) -> None:
         shown = keys.certificate if token is None else None
         self._keys = keys
-        self._token = token or ""
-        self._context = keys.client_context(as_peer=bool(shown), token=self._token)
+        self._context = keys.client_context(as_peer=bool(shown), token=token or "")
+        self._token = tokens.split_secret(token)[0] if token else ""
         self.certificate = id_of_certificate(shown) if shown else ""
         """The id of the certificate that it dials with, if any."""
         self.revocations = revocations or RevocationFilter()

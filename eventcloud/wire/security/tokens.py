@@ -1,7 +1,8 @@
 """Access tokens: a grant of rights, signed by the cloud's CA and verified by its certificate.
 
 Its text is `ec1.GRANT.SIGNATURE`. The grant is no secret, the signature is. No error quotes either.
-Expiry and revocation are the peers' business.
+Expiry and revocation are the peers' business. In a Byzantine cloud a private key follows, as a
+fourth part: see `credentials`.
 """
 
 import re
@@ -20,7 +21,7 @@ RIGHTS: tuple[Right, ...] = get_args(Right)
 
 MAX_TOKEN_BYTES = 8000
 """What proxies commonly allow in one HTTP header."""
-_TOKEN = re.compile(r"(ec1\.([\w-]+))\.([\w-]+)", re.ASCII)
+_TOKEN = re.compile(r"(ec1\.([\w-]+))\.([\w-]+)(?:\.([\w-]{43}))?", re.ASCII)
 
 
 class Grant(Message, frozen=True):
@@ -43,10 +44,22 @@ class Grant(Message, frozen=True):
         return f"token {self.id} of {self.holder!r} has {fate}"
 
 
-def issue(grant: Grant, ca_key: "ec.EllipticCurvePrivateKey") -> str:
+class KeyedGrant(Grant, frozen=True):
+    """A grant with the public key of its holder. Any grant can be read as one, without a key."""
+
+    key: bytes = b""
+    is_replica: bool = False
+
+    @property
+    def plain(self) -> Grant:
+        return Grant(self.id, self.holder, self.rights, self.graph_prefixes, self.expires_ms)
+
+
+def issue(grant: Grant, ca_key: "ec.EllipticCurvePrivateKey", secret: bytes = b"") -> str:
     """Signs the grant, and returns the token's text."""
     signed = f"ec1.{_to_text(encode(grant))}"
     token = f"{signed}.{_to_text(ca_key.sign(signed.encode(), _algorithm()))}"
+    token += f".{_to_text(secret)}" if secret else ""
     if len(token) > MAX_TOKEN_BYTES:
         raise LimitError(f"the token is past the limit of {MAX_TOKEN_BYTES} bytes")
     return token
@@ -55,7 +68,7 @@ def issue(grant: Grant, ca_key: "ec.EllipticCurvePrivateKey") -> str:
 def check_form(token: str) -> re.Match[str]:
     """Raises unless the text looks like a token.
 
-    The groups are the signed part, grant and signature.
+    The groups are the signed part, grant, signature and any private key.
     """
     match = _TOKEN.fullmatch(token) if len(token) <= MAX_TOKEN_BYTES else None
     if not match:
@@ -63,14 +76,20 @@ def check_form(token: str) -> re.Match[str]:
     return match
 
 
-def signed_grant(token: str, ca_key: "ec.EllipticCurvePublicKey") -> Grant | None:
+def split_secret(token: str) -> tuple[str, bytes]:
+    """What may be shown of the token, and its private key if it has one."""
+    match = check_form(token)
+    return token[: match.end(3)], urlsafe_b64decode(f"{match[4] or ''}==")
+
+
+def signed_grant(token: str, ca_key: "ec.EllipticCurvePublicKey") -> KeyedGrant | None:
     """The token's grant, if that CA issued it."""
     from cryptography.exceptions import InvalidSignature
 
-    signed, body, signature = check_form(token).groups()
+    signed, body, signature, _ = check_form(token).groups()
     with suppress(InvalidSignature, ValueError):
         ca_key.verify(_from_text(signature), signed.encode(), _algorithm())
-        return decode(_from_text(body), Grant)
+        return decode(_from_text(body), KeyedGrant)
     return None
 
 

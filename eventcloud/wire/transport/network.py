@@ -12,12 +12,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
 from random import Random, SystemRandom
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import trio
 
 from eventcloud.errors import Error
 from eventcloud.wire.transport.addresses import join_address, split_address
+
+if TYPE_CHECKING:
+    from eventcloud.wire.security.credentials import Credentials
 
 log = logging.getLogger(__name__)
 
@@ -102,6 +105,8 @@ class Environment:
     random: Random = field(default_factory=SystemRandom)
     wall_clock: Callable[[], float] = time.time
     cpu_clock: Callable[[], float] = time.process_time
+    credentials: "Credentials | None" = None
+    """Only in a Byzantine cloud."""
 
     def now_ms(self) -> int:
         return int(self.wall_clock() * 1000)

@@ -32,15 +32,20 @@ def _is_short_scan(request: ScanZone) -> bool:
 
 @read(ScanZone, inline=_is_short_scan)
 def scan(tables: Tables, request: ScanZone) -> Later[ZonePage]:
-    _check_version(tables, request)
+    return Later(partial(page_of, view_for(tables, request), request))
+
+
+def view_for(tables: Tables, request: ScanZone) -> QuadView:
+    """What the scan reads. Refuses a past that is no longer kept."""
+    check_version(tables, request)
     if request.with_versions and (graph := request.patterns[0][3]) is not None:
         _check_floor(tables, graph, request.with_versions.since)
     if request.after_time is not None and request.with_versions:
         check_kept(tables, request.after_time)
     by_version = request.versions or (request.with_versions and request.after_time is None)
     if by_version and request.with_versions != PRESENT:
-        return Later(partial(page_of, QuadView(tables), request))
-    return Later(partial(page_of, _view(tables, request, request.after_time), request))
+        return QuadView(tables)
+    return _view(tables, request, request.after_time)
 
 
 def _view(tables: Tables, request: ScanZone | CountZone, after_time: int | None = None) -> QuadView:
@@ -95,7 +100,7 @@ def _suffixes(request: ScanZone) -> Callable[[Term, list[int]], str | None]:
     return marks
 
 
-def _check_version(tables: Tables, request: ScanZone | CountZone) -> None:
+def check_version(tables: Tables, request: ScanZone | CountZone) -> None:
     if request.version is None:
         return
     graph = request.patterns[0][3]
@@ -112,11 +117,11 @@ def _check_floor(tables: Tables, graph: Term, version: int) -> None:
 
 @read(CountZone)
 def count(tables: Tables, request: CountZone) -> Later[list[int]]:
-    _check_version(tables, request)
-    return Later(partial(_counts, _view(tables, request), request))
+    check_version(tables, request)
+    return Later(partial(counts_in, _view(tables, request), request))
 
 
-def _counts(view: QuadView, request: CountZone) -> list[int]:
+def counts_in(view: QuadView, request: CountZone) -> list[int]:
     prefixes, counts = request.graph_prefixes, []
     snapshot = Snapshot(view.segments(), prefixes)
     for pattern, object_range in zip(request.patterns, request.object_ranges, strict=True):
@@ -135,7 +140,7 @@ def count_all(tables: Tables) -> Later[int]:
 
     def work() -> int:
         if tally.quads is None:
-            [tally.quads] = _counts(view, CountZone([ANY_QUAD], None, [None]))
+            [tally.quads] = counts_in(view, CountZone([ANY_QUAD], None, [None]))
         return tally.quads
 
     return Later(work)

@@ -6,7 +6,7 @@ corrected, so that row is kept as version 0.
 """
 
 import heapq
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 from eventcloud.peers.commits.tables import pending
@@ -16,6 +16,7 @@ from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.messages.fields import EXPIRY, TRANSACTION, UNNAMED
+from eventcloud.wire.messages.publishing import SourceState
 
 _IS_MARK = f"source GLOB '{EXPIRED}*'"
 _IS_WRITE = f"(source NOT GLOB '{EXPIRY}*' OR {_IS_MARK})"
@@ -107,6 +108,19 @@ def expired_versions(tables: Tables, request: ExpiredVersions) -> dict[Term, int
     packed = chain.from_iterable(PACKING.packed(tables, request.graphs).values())
     marks = {graph: version for graph, version, source, *_ in packed if source.startswith(EXPIRED)}
     return marks | dict(tables.db.select_many(sql, 1, list(request.graphs)))
+
+
+def floors_of(
+    versions: dict[Term, list[tuple[int, str, int]]], states: dict[str, SourceState]
+) -> dict[Term, int]:
+    """For some graphs, the last version up to which all publications have left the history."""
+
+    def has_left_history(row: tuple[int, str, int]) -> bool:
+        _, source, sequence = row
+        return source not in states or sequence <= states[source].trimmed
+
+    gone = {graph: list(takewhile(has_left_history, rows)) for graph, rows in versions.items()}
+    return {graph: rows[-1][0] for graph, rows in gone.items() if rows}
 
 
 def pruning(tables: Tables, floors: dict[Term, int]) -> Prune:

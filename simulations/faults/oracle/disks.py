@@ -8,7 +8,7 @@ from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import combinations
-from typing import cast
+from typing import Self, cast
 
 import trio
 from msgspec.structs import replace
@@ -30,11 +30,16 @@ _POLL_S = 0.3
 
 
 @dataclass(frozen=True)
-class _Copy:
+class Copy:
     """One replica's file."""
 
     state: ZoneState
     content: bytes
+
+    @classmethod
+    def of(cls, content: bytes) -> Self:
+        with closing(open_image(content)) as db:
+            return cls(load(db.scalar("SELECT state FROM zone"), ZoneState), content)
 
     @property
     def segments(self) -> int:
@@ -54,7 +59,7 @@ class _Copy:
         return {"zone": replace(self.state, quads=0), **found}
 
 
-_Copies = dict[ZoneId, dict[PeerId, _Copy]]
+_Copies = dict[ZoneId, dict[PeerId, Copy]]
 
 
 async def check_replicas(world: World) -> None:
@@ -65,14 +70,16 @@ async def check_replicas(world: World) -> None:
             raise SimulationError(f"replicas agree: after {_PATIENCE_S:g} s of calm, {reason}")
         await trio.sleep(_POLL_S)
     for zone, copies in zones.items():
-        first, *others = (copy.tables() for copy in copies.values())
-        differing = [name for name in first if any(first[name] != each[name] for each in others)]
-        require(not differing, "replicas agree", f"those of zone {zone} differ in {differing}")
-        world.trace.add("cloud", "graph floors raised", len(cast(list[object], first["floors"])))
-        world.trace.add(
-            "cloud", "segments sealed or merged", sum(c.segments for c in copies.values())
-        )
+        check_alike(world, f"zone {zone}", list(copies.values()))
     _check_tiling(world, [next(iter(copies.values())).state for copies in zones.values()])
+
+
+def check_alike(world: World, zone: str, copies: list[Copy]) -> None:
+    first, *others = (copy.tables() for copy in copies)
+    differing = [name for name in first if any(first[name] != each[name] for each in others)]
+    require(not differing, "replicas agree", f"those of {zone} differ in {differing}")
+    world.trace.add("cloud", "graph floors raised", len(cast(list[object], first["floors"])))
+    world.trace.add("cloud", "segments sealed or merged", sum(each.segments for each in copies))
 
 
 def _copies(world: World) -> _Copies:
@@ -80,9 +87,8 @@ def _copies(world: World) -> _Copies:
     for machine in world.machines:
         for name, content in machine.disk.image().items():
             if machine.peer and name.startswith(ZONE_FILE):
-                with closing(open_image(content)) as db:
-                    state = load(db.scalar("SELECT state FROM zone"), ZoneState)
-                zones[state.id][machine.peer.directory.me.id] = _Copy(state, content)
+                copy = Copy.of(content)
+                zones[copy.state.id][machine.peer.directory.me.id] = copy
     return zones
 
 

@@ -11,6 +11,7 @@ from eventcloud.peers.dispatch import RULES
 from eventcloud.peers.peer import Peer
 from eventcloud.proxies.admin import backup, operations
 from eventcloud.simulations.world import run_simulation
+from eventcloud.wire.byzantine import Describe, Pushed, Submit
 from eventcloud.wire.codec import _REQUEST_TYPES
 from eventcloud.wire.messages.append import (
     Append,
@@ -74,6 +75,7 @@ def holding(monkeypatch):
 def test_every_request_of_a_client_has_a_rule():
     kinds = {k for k in _REQUEST_TYPES.values() if k.__module__.startswith("eventcloud.wire.")}
     kinds -= {PushNotifications}  # which clients serve
+    kinds -= {Describe, Submit, Pushed}  # which only carry those, in a Byzantine cloud
     assert kinds == RULES.keys()
     for kind in kinds:
         if issubclass(kind, StreamRequest | MailboxRequest) and RULES[kind] != ["admin"]:

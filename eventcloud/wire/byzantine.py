@@ -1,0 +1,143 @@
+"""What clients and the replicas of a Byzantine cloud say to each other.
+
+A client signs each ordinary request, and sends it to every member. It believes an answer once f+1
+of them have signed the same one. docs/internals/byzantine.md has the argument.
+"""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from eventcloud.errors import InputError, ProtocolError
+from eventcloud.limits import Limits
+from eventcloud.wire.codec import Message, Request, decode, encode, request_from
+from eventcloud.wire.messages.fields import WholeNumber
+from eventcloud.wire.messages.subscribing import NotificationBatch
+from eventcloud.wire.security.credentials import Credentials, Vouched, digest_of
+from eventcloud.wire.transport.addresses import split_address
+
+_MOST_CARDS = 256
+
+
+class SignedRequest(Message, frozen=True, dict=True):
+    """A request that only the holder of that credential can have made."""
+
+    credential: str
+    session: Annotated[bytes, Meta(max_length=16)]
+    number: WholeNumber
+    """A session's requests are numbered, so that none is executed twice."""
+    floor: WholeNumber
+    """The session has given up those below this, which must not be executed any more."""
+    base: WholeNumber
+    """A height that its maker knew of. That far back, replicas must still remember the session."""
+    tag: Annotated[str, Meta(max_length=40)]
+    payload: bytes
+    signature: Annotated[bytes, Meta(max_length=64)] = b""
+
+    @classmethod
+    def of(
+        cls, maker: Credentials, place: tuple[bytes, int, int, int], request: Request[Any]
+    ) -> Self:
+        """`place` is its session, number, floor and base."""
+        draft = cls(maker.credential, *place, request.tag, encode(request))
+        return replace(draft, signature=maker.sign(("request", draft.digest)))
+
+    @cached_property
+    def digest(self) -> bytes:
+        head = self.credential, self.session, self.number, self.floor, self.base, self.tag
+        return digest_of(encode(head), self.payload)
+
+    def is_authentic(self, credentials: Credentials) -> bool:
+        grant, statement = credentials.grant_of(self.credential), ("request", self.digest)
+        return grant is not None and credentials.is_signed(statement, grant.key, self.signature)
+
+    def opened(self) -> Request[Any]:
+        return request_from(self.tag, decode(self.payload, list[Any]))
+
+
+class Card(Message, frozen=True):
+    """Where a peer listens. It travels as a `Vouched` of that peer, on the topic "card"."""
+
+    address: str
+    revision: int
+
+
+class View(Message, frozen=True):
+    """What a client has to know of the cloud. Its one zone is the whole space."""
+
+    cloud: str
+    epoch: int
+    """Rises with each change of the members or of the settings."""
+    members: tuple[str, ...]
+    limits: Limits
+
+
+class Description(Message, frozen=True):
+    view: View
+    height: int
+    """Of the last block that the replica has executed."""
+    cards: list[Vouched]
+
+
+class Describe(Request[Vouched], frozen=True):
+    """Asks one peer for its `Description`, on the topic ("describe", nonce)."""
+
+    tag = "Describe"
+    nonce: bytes
+
+
+class Answer(Message, frozen=True):
+    """What a request gave. Honest replicas all give the same bytes."""
+
+    height: int
+    epoch: int
+    error: str
+    """The class of the error, if it is one. The reply is then its message."""
+    reply: bytes
+
+
+class Submit(Request[Vouched], frozen=True):
+    """Has a `SignedRequest` ordered and executed. Gives its `Answer`, on ("answer", its digest)."""
+
+    tag = "Submit"
+    request: SignedRequest
+
+
+class Push(Message, frozen=True):
+    """One replica's answer to a `Credit`."""
+
+    reader: str
+    height: int
+    batches: list[NotificationBatch]
+
+
+class Pushed(Request[None], frozen=True):
+    """A `Push`, on the topic ("push", the id of the reader's token). It is not answered."""
+
+    tag = "Pushed"
+    push: Vouched
+
+
+class Cards:
+    """The latest card of each peer. Only the peer itself can have signed one."""
+
+    def __init__(self, credentials: Credentials) -> None:
+        self.known: dict[str, Card] = {}
+        self.signed: dict[str, Vouched] = {}
+        self._credentials = credentials
+
+    def learn(self, cards: list[Vouched]) -> None:
+        for each in cards[:_MOST_CARDS]:
+            if each not in self.signed.values():
+                with suppress(ProtocolError, InputError):
+                    self._take(each)
+
+    def _take(self, signed: Vouched) -> None:
+        if len(signed.body) < 400 and (peer := self._credentials.voucher_of(("card",), signed)):
+            card = decode(signed.body, Card)
+            split_address(card.address)
+            if peer not in self.known or card.revision > self.known[peer].revision:
+                self.known[peer], self.signed[peer] = card, signed

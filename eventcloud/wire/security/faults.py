@@ -1,0 +1,47 @@
+"""Which faults a cloud tolerates. Its keys say so, and `--faults` chooses that for new keys."""
+
+from pathlib import Path
+from typing import Literal, get_args
+
+from eventcloud.errors import InputError, UnsupportedError
+from eventcloud.wire.messages.cloud import Settings
+from eventcloud.wire.security.tls import Keys
+
+Faults = Literal["crash", "byzantine"]
+FAULTS: tuple[Faults, ...] = get_args(Faults)
+_REPLICAS = 4, 7, 10
+_MOST_REPLICAS = 9
+
+
+def cheats_tolerated(faults: Faults | None, replicas: int | None = None) -> int:
+    """The f of a cloud with 3f+1 replicas, and 0 for one that tolerates only crashes."""
+    if faults not in (None, *FAULTS):
+        raise InputError(f"`faults` is {' or '.join(map(repr, FAULTS))}, not {faults!r}")
+    if faults == "byzantine" and replicas not in (None, *_REPLICAS):
+        raise InputError(f"a Byzantine cloud has 4, 7 or 10 replicas, not {replicas}")
+    return (replicas or _REPLICAS[0]) // 3 if faults == "byzantine" else 0
+
+
+def checked_cheats(keys: Path | None, faults: Faults | None, replicas: int | None) -> int:
+    """The f of those keys. Raises if the user has asked for anything else."""
+    cheats_tolerated(faults)
+    cheats = Keys.load(keys).byzantine_faults if keys else 0
+    if faults == "byzantine" and not cheats:
+        found = f"those in {keys} are for an ordinary one" if keys else "none were given"
+        raise InputError(
+            f"a Byzantine cloud needs keys from `eventcloud keys init --faults byzantine`; {found}"
+        )
+    if cheats and (faults == "crash" or replicas not in (None, 3 * cheats + 1)):
+        raise InputError(
+            f"the keys in {keys} are for a Byzantine cloud of {3 * cheats + 1} replicas"
+        )
+    return cheats
+
+
+def replicas_of(cheats: int, replicas: int | None, is_elastic: bool) -> int:
+    """How many a new cloud has, given the f of its keys and what the user has asked for."""
+    if cheats and is_elastic:
+        raise UnsupportedError("a Byzantine cloud does not offer elasticity")
+    if not cheats and (replicas or 0) > _MOST_REPLICAS:
+        raise InputError(f"--replicas is from 1 to {_MOST_REPLICAS}, not {replicas}")
+    return 3 * cheats + 1 if cheats else replicas or Settings().replicas

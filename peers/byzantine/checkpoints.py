@@ -1,0 +1,186 @@
+"""Brings the tables to a peer whose next block nobody holds any more.
+
+It asks all peers for the tables as they are at one height, and takes each page that f+1 have signed
+alike. It is given records, and never a file, whose indexes could hide anything. Nothing has to be
+ordered for this, since the cloud may be waiting for that very peer's vote.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn, cast
+
+import trio
+from msgspec.structs import replace
+
+from eventcloud.errors import Error, InputError, UnavailableError
+from eventcloud.peers.byzantine.commands import ReadCheckpoint
+from eventcloud.peers.byzantine.links import Links
+from eventcloud.peers.byzantine.machine import blocks
+from eventcloud.peers.byzantine.machine.blocks import ChainState
+from eventcloud.peers.storage import records
+from eventcloud.peers.storage.commands import Export, ZoneRecords
+from eventcloud.peers.storage.disk import Disk
+from eventcloud.peers.storage.opening import DRAFT_FILE
+from eventcloud.peers.storage.schema import Rows, insert_rows, page_of, rows_of
+from eventcloud.peers.storage.tables import Tables, ZoneState
+from eventcloud.peers.storage.zone_file import ZoneFile, check_room
+from eventcloud.waiting import Signal, background_tasks, nap
+from eventcloud.wire.codec import decode, encode
+from eventcloud.wire.messages.cloud import PeerId
+from eventcloud.wire.messages.records import MERGED, ImportRecords, RecordKind
+from eventcloud.wire.security.credentials import Credentials, Tally
+
+_SESSIONS = "sessions"
+_REACH_WITHIN_S = 5.0
+_PAGE_WITHIN_S = 120.0
+_IDLE_S, _LONGEST_S = 30.0, 6 * 3600.0
+_REST_PER_COPYING_S = 10
+
+
+@dataclass(eq=False)
+class _Copy:
+    height: int
+    used_at: float
+    made_at: float
+    file: ZoneFile | None = None
+
+
+class Checkpoints:
+    """Keeps one copy of the tables for each peer that asks, so that none can spoil another's."""
+
+    def __init__(self, disk: Disk) -> None:
+        self._disk = disk
+        self._copies: dict[PeerId, _Copy] = {}
+        self._rests_until: dict[PeerId, float] = {}
+        self._changed = Signal()
+
+    @property
+    def lowest_height(self) -> int | None:
+        """The journal has to keep the blocks after it."""
+        return min((each.height for each in self._copies.values()), default=None)
+
+    def is_wanted(self, height: int) -> bool:
+        return any(each.height == height and not each.file for each in self._copies.values())
+
+    async def want(self, peer: PeerId, height: int) -> None:
+        """The caller has `make` called once the tables are at that height."""
+        if trio.current_time() < self._rests_until.get(peer, 0):
+            raise UnavailableError("it has only just been given a checkpoint")
+        await self._drop(peer)
+        self._copies[peer] = _Copy(height, trio.current_time(), trio.current_time())
+
+    async def make(self, file: ZoneFile, height: int) -> None:
+        for peer, copy in list(self._copies.items()):
+            if copy.height == height and not copy.file:
+                started, name = trio.current_time(), f"{DRAFT_FILE}for-{peer}"
+                self._rests_until[peer] = float("inf")
+                with suppress(InputError):
+                    await check_room(self._disk, await file.size_bytes(), "a checkpoint")
+                    await file.copy_to(name)
+                    copy.file = await ZoneFile.open(self._disk, name, verify=False)
+                now = copy.used_at = trio.current_time()
+                self._rests_until[peer] = now + _REST_PER_COPYING_S * (now - started)
+                if not copy.file:
+                    del self._copies[peer]
+                self._changed.notify()
+
+    async def page(self, peer: PeerId, request: ReadCheckpoint) -> bytes:
+        def is_pending() -> bool:
+            is_copying = self._rests_until.get(peer) == float("inf")
+            return is_copying or not (self._copies.get(peer) is not copy or copy.file)
+
+        if not (found := self._copies.get(peer)) or found.height != request.height:
+            raise UnavailableError("it has no such checkpoint")
+        copy = found
+        with trio.move_on_after(_REACH_WITHIN_S):
+            await self._changed.until(lambda: not is_pending())
+        await self._changed.until(lambda: self._rests_until.get(peer) != float("inf"))
+        if not copy.file:
+            raise UnavailableError("it has not come that far")
+        copy.used_at = trio.current_time()
+        return await copy.file.read(partial(_export, request))
+
+    async def run(self) -> NoReturn:
+        try:
+            while True:
+                await nap(4)
+                now = trio.current_time()
+                for peer, copy in list(self._copies.items()):
+                    is_old = now > min(copy.used_at + _IDLE_S, copy.made_at + _LONGEST_S)
+                    if is_old and self._rests_until.get(peer) != float("inf"):
+                        await self._drop(peer)
+        finally:
+            for copy in list(self._copies.values()):
+                await copy.file.close() if copy.file else None
+
+    async def _drop(self, peer: PeerId) -> None:
+        if (copy := self._copies.pop(peer, None)) and copy.file:
+            await copy.file.close()
+            await self._disk.run(partial(self._disk.remove, copy.file.name))
+
+
+def _export(request: ReadCheckpoint, tables: Tables) -> bytes:
+    """Of the zone's state, only the number of quads depends on the replica."""
+    if not request.kind:
+        return encode((replace(tables.state, quads=0), blocks.state_in(tables)))
+    if request.kind == _SESSIONS:
+        rows, key = page_of(rows_of(tables, _SESSIONS, "name", request.key or ()))
+        return encode(ZoneRecords(encode(rows), key))
+    if request.kind not in MERGED:
+        raise InputError("a checkpoint has no such table")
+    return encode(records.export(tables, Export(cast(RecordKind, request.kind), request.key)))
+
+
+async def download(
+    disk: Disk, name: str, height: int, links: Links, credentials: Credentials
+) -> None:
+    """Writes a closed, durable file as of that height, or raises `UnavailableError`."""
+    ask = partial(_agreed_page, links, credentials)
+    zone, chain = decode(await ask(ReadCheckpoint(height)), tuple[ZoneState, ChainState])
+    await ZoneFile.create(disk, name, zone)
+    file, turn = await ZoneFile.open(disk, name, verify=False), trio.Lock()
+    try:
+        await file.change(lambda tables: blocks.create(tables, chain))
+        for kind in *MERGED, _SESSIONS:
+            request: ReadCheckpoint | None = ReadCheckpoint(height, kind)
+            while request:
+                page = decode(await ask(request), ZoneRecords)
+                await file.change(partial(_import, kind, page.records))
+                while await file.run_job(turn, is_idle=False):
+                    pass
+                await file.sync()
+                request = replace(request, key=page.key) if page.key else None
+    finally:
+        await file.close()
+
+
+def _import(kind: Any, page: bytes, tables: Tables) -> None:
+    if kind == _SESSIONS:
+        insert_rows(tables, _SESSIONS, decode(page, Rows))
+    else:
+        records.import_records(tables, ImportRecords(kind, page))
+
+
+async def _agreed_page(links: Links, credentials: Credentials, request: ReadCheckpoint) -> bytes:
+    tally, peers = Tally(credentials.faults), list(links.up())
+    agreed, unanswered, changed = list[bytes](), set(peers), Signal()
+
+    async def ask(peer: PeerId) -> None:
+        with suppress(Error):
+            vouched = await links.call(peer, request)
+            if credentials.voucher_of(request.topic, vouched) == peer and tally.add(
+                peer, vouched.body
+            ):
+                agreed.append(vouched.body)
+        unanswered.remove(peer)
+        changed.notify()
+
+    with trio.move_on_after(_PAGE_WITHIN_S):
+        async with background_tasks() as tasks:
+            for peer in peers:
+                tasks.start_soon(ask, peer)
+            await changed.until(lambda: agreed or len(unanswered) < tally.lacking)
+    if not agreed:
+        raise UnavailableError(f"too few peers agree on the tables at height {request.height}")
+    return agreed[0]

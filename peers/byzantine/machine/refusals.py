@@ -1,0 +1,59 @@
+"""Refuses, by name, the features that a Byzantine cloud lacks.
+
+Most rest on what one peer decides by its own clock, or fetches by itself. Some functions are
+refused only where their results are stored, because machines may compute them differently.
+"""
+
+from typing import Any
+
+from eventcloud.errors import UnsupportedError
+from eventcloud.rdf.prefixes import COMMON_PREFIXES
+from eventcloud.sparql.expressions.functions import FUNCTIONS
+from eventcloud.sparql.syntax import tree
+from eventcloud.wire.codec import Request
+from eventcloud.wire.messages.subscribing import Subscribe
+
+_BY_MODULE = {
+    "spaces": "triple spaces",
+    "groups": "consumer groups",
+    "records": "backups",
+    "setup": "`apply`, and stored templates, contexts, shapes and bridges",
+    "forwarding": "bridges",
+    "diagnosis": "`why`",
+    "webhooks": "webhooks",
+}
+_BY_TAG = {"Explain": "`explain`", "Control": "the control layer", "Recover": "`recover`"}
+_NAMESPACES = tuple(f"<{COMMON_PREFIXES[each]}" for each in ("math", "geof"))
+_UNREPEATABLE = {"REGEX", "REPLACE", *(name for name in FUNCTIONS if name.startswith(_NAMESPACES))}
+
+
+def refusal(feature: str) -> UnsupportedError:
+    return UnsupportedError(f"a Byzantine cloud does not offer {feature}")
+
+
+def refusal_of(request: Request[Any]) -> UnsupportedError:
+    by_module = _BY_MODULE.get(type(request).__module__.rpartition(".")[2])
+    return refusal(by_module or _BY_TAG.get(request.tag, f"the request {request.tag}"))
+
+
+def check_subscription(request: Subscribe) -> None:
+    options = request.options
+    for is_used, feature in (
+        (options.latest, "`latest`"),
+        (options.timing, "`window`, `within`, `silent` or `for`"),
+        (options.publish_as, "`publish-as`"),
+        (options.group, _BY_MODULE["groups"]),
+        (request.attachment, _BY_MODULE["webhooks"]),
+        (request.mode == "forward", _BY_MODULE["forwarding"]),
+        (request.keeps_mail, "`apply`"),
+    ):
+        if is_used:
+            raise refusal(feature)
+
+
+def check_repeatable(parsed: object, kind: str) -> None:
+    """A regular expression may run out of time on one replica alone."""
+    for part in tree.walk(parsed):
+        name = part[0] if isinstance(part, tuple) and part else None
+        if isinstance(name, str) and name in _UNREPEATABLE:
+            raise refusal(f"{name} in {kind}, since replicas could differ on its result")

@@ -1,0 +1,50 @@
+"""Puts into the log what this peer observes: its links, a slow leader, and lapsed leases.
+
+No decision rests on one report. The roster and the state machine act only on what f+1 or more say.
+"""
+
+from contextlib import suppress
+from typing import NoReturn
+
+import trio
+
+from eventcloud.peers.byzantine.agreement.messages import Report
+from eventcloud.peers.byzantine.execution import Execution
+from eventcloud.peers.byzantine.links import Links
+from eventcloud.peers.byzantine.log import ByzantineLog
+from eventcloud.peers.byzantine.pushing import Pusher
+from eventcloud.waiting import nap
+from eventcloud.wire.messages.cloud import RedirectError
+
+_LOOK_EVERY_S = 0.5
+_REPORT_EVERY_S = 4.0
+_LAG_BLOCKS = 1000
+
+
+async def keep_reporting(
+    chain: ByzantineLog, links: Links, execution: Execution, pusher: Pusher, address: str
+) -> NoReturn:
+    """Every few seconds, and sooner if a link has come or gone. Not while it is catching up."""
+    me, passed_s, slow = chain.core.me, 0.0, ""
+    while True:
+        await nap(_LOOK_EVERY_S)
+        passed_s += _LOOK_EVERY_S
+        roster, up = chain.roster, links.up()
+        seats = {each.id: each for each in roster.seats}
+        last = seats[me].report if me in seats else None
+        if chain.pace.take_slowness(roster.leaders[0]):
+            slow = roster.leaders[0]
+        reached = {peer: link.measured for peer, link in up.items() if peer in seats}
+        known = last and (last.incarnation, last.address, last.links.keys())
+        is_news = slow or known != (chain.incarnation, address, reached.keys())
+        is_current = execution.is_open and execution.height > roster.height - _LAG_BLOCKS
+        is_due = is_news or passed_s >= _REPORT_EVERY_S
+        if not (is_due and is_current) or chain.is_far_behind or len(up) < 2 * roster.faults:
+            continue
+        since = trio.current_time() - execution.file.state.settings.rebuild_after_s
+        heard = {peer: link.heard_at for peer, link in links.peers.items()}
+        away = [p for p in seats if p != me and heard.get(p, links.started_at) < since]
+        with suppress(RedirectError):
+            lapsed = await pusher.lapsed(passed_s)
+            chain.announce(Report(chain.incarnation, address, reached, away, slow, lapsed))
+            passed_s, slow = 0.0, ""

@@ -1,0 +1,124 @@
+"""Sends a signed request to every member, and believes the answer that f+1 of them have signed."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from typing import Any, cast
+
+import trio
+
+from eventcloud import errors
+from eventcloud.errors import Error, ProtocolError, UnavailableError
+from eventcloud.proxies.byzantine.members import Members
+from eventcloud.proxies.byzantine.pushes import PushMerger
+from eventcloud.waiting import background_tasks
+from eventcloud.wire.byzantine import Answer, Push, Pushed, SignedRequest, Submit, View
+from eventcloud.wire.codec import Reply, Request, decode
+from eventcloud.wire.messages.reading import ContinueQuery, SparqlRequest
+from eventcloud.wire.messages.subscribing import Credit, PushNotifications, Unsubscribe
+from eventcloud.wire.messages.transactions import Transact
+from eventcloud.wire.security.credentials import Tally
+from eventcloud.wire.transport.connection import Connection
+from eventcloud.wire.transport.handshake import ConnectionLostError
+from eventcloud.wire.transport.network import Environment
+
+_CONNECT_WITHIN_S = 3.0
+_ANSWER_WITHIN_S = 8.0
+_LOOK_EVERY_S = 0.5
+
+
+class Quorum:
+    """Stands in for the connection to an entry peer."""
+
+    def __init__(
+        self,
+        seeds: list[str],
+        environment: Environment,
+        tasks: Callable[[], trio.Nursery],
+        deliver: Callable[[PushNotifications], None],
+    ) -> None:
+        assert environment.credentials
+        self._credentials, self._deliver = environment.credentials, deliver
+        self._members = Members(seeds, environment, tasks, self._hear)
+        self._pushes = PushMerger(self._credentials.faults)
+        self._session, self._numbers = environment.random.randbytes(12), count(1)
+        self._awaited: dict[int, None] = {}
+        """The numbers of the requests under way, the lowest first."""
+
+    async def view(self) -> View:
+        """Waits until enough members are connected."""
+        members, needed = self._members, self._credentials.faults + 1
+        with trio.move_on_after(_CONNECT_WITHIN_S):
+            await members.changed.until(
+                lambda: len(members.connections()) >= needed or not members.is_asking
+            )
+        if members.view is None or len(members.connections()) < needed:
+            raise members.why_unreachable()
+        return members.view
+
+    async def call(self, request: Request[Reply]) -> Reply:
+        """One attempt. After `UnavailableError`, the request may or may not have been executed."""
+        members, view = self._members, await self.view()
+        self._awaited[number := next(self._numbers)] = None
+        try:
+            place = self._session, number, next(iter(self._awaited)), members.height
+            signed = SignedRequest.of(self._credentials, place, request)
+            if isinstance(request, Credit):
+                self._pushes.expect(request, members.height)
+            may_be_long = isinstance(request, SparqlRequest | Transact)
+            answer = await self._agreed(signed, 2 * view.limits.query_time_s * may_be_long)
+        finally:
+            del self._awaited[number]
+        members.height = max(members.height, answer.height)
+        if answer.epoch > view.epoch:
+            members.refresh()
+        if answer.error == UnavailableError.__name__ and isinstance(request, ContinueQuery):
+            raise ConnectionLostError(answer.reply.decode())
+        if answer.error:
+            raise getattr(errors, answer.error, Error)(answer.reply.decode())
+        if isinstance(request, Unsubscribe):
+            self._pushes.forget(request.id)
+        return cast(Reply, decode(answer.reply, request.reply_type))
+
+    async def _agreed(self, signed: SignedRequest, longer_s: float) -> Answer:
+        members, tally = self._members, Tally(self._credentials.faults)
+        agreed, asked, unanswered = list[bytes](), dict[str, Connection](), set[str]()
+        changed = trio.lowlevel.ParkingLot()
+
+        async def ask(member: str, connection: Connection) -> None:
+            with suppress(Error):
+                vouched = await connection.call(Submit(signed))
+                is_its = self._credentials.voucher_of(("answer", signed.digest), vouched) == member
+                if is_its and tally.add(member, vouched.body):
+                    agreed.append(vouched.body)
+            unanswered.discard(member)
+            changed.unpark_all()
+
+        async with background_tasks() as tasks:
+            started = trio.current_time()
+            while not agreed:
+                for member, connection in (connected := members.connections()).items():
+                    if member not in asked:
+                        asked[member] = connection
+                        unanswered.add(member)
+                        tasks.start_soon(ask, member, connection)
+                has_quorum = len(connected) > 2 * self._credentials.faults
+                is_late = trio.current_time() > started + _ANSWER_WITHIN_S + longer_s * has_quorum
+                if is_late or len(unanswered) < tally.lacking:
+                    members.refresh()
+                    raise ConnectionLostError(
+                        f"the cloud is unavailable: {tally.needed} replicas have to answer alike, "
+                        f"and {len(connected)} are in reach"
+                    )
+                with trio.move_on_after(_LOOK_EVERY_S):
+                    await changed.park()
+        return decode(agreed[0], Answer)
+
+    def _hear(self, message: Request[Any]) -> None:
+        if not isinstance(message, Pushed):
+            raise ProtocolError("a replica may only push notifications")
+        replica = self._credentials.voucher_of(("push", self._credentials.grant.id), message.push)
+        if replica and self._members.view and replica in self._members.view.members:
+            push = decode(message.push.body, Push)
+            if batches := list(self._pushes.merge(replica, push)):
+                self._deliver(PushNotifications(push.reader, batches))
