@@ -48,7 +48,7 @@ class SubscriptionEntry(EntryService):
         if request.options.expect and not has_right(request.grant, "read"):
             raise AccessError("`expect` needs the read right too")
         if request.options.latest:
-            await self._check_sole_keeper(request)
+            return await self._subscribe_as_sole_keeper(request)
         if request.options.publish_as:
             return await subscribe_to_derive(self.router, request)
         return await self._to_mailbox(request, connection)
@@ -74,6 +74,18 @@ class SubscriptionEntry(EntryService):
     async def _list(self, request: subscribing.ListMailboxes, _: Connection) -> list[MailboxState]:
         states = await self.ask_all(request)
         return first_page(sorted(states, key=lambda each: each.subscription.id))[0]
+
+    async def _subscribe_as_sole_keeper(self, request: subscribing.Subscribe) -> MailboxState:
+        """It looks again afterwards, so that two which are made at once cannot both stay."""
+        await self._check_sole_keeper(request)
+        state = await subscribe_to_derive(self.router, request)
+        try:
+            await self._check_sole_keeper(request)
+        except InputError:
+            removal = subscribing.Unsubscribe(request.name, state.subscription.id)
+            await self.router.ask_at(request.name, removal)
+            raise
+        return state
 
     async def _check_sole_keeper(self, request: subscribing.Subscribe) -> None:
         """A `latest` graph is replaced whole now and then, which would erase another's triples."""

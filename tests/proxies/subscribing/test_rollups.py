@@ -1,6 +1,8 @@
 """`latest`, the built-in variables, windows of several lengths, `expect` and `recompute`."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -214,6 +216,22 @@ def test_a_corrected_reading_keeps_its_place_in_time(site):
     send(0, 5)
     wait_until(lambda: site.cloud.why(site.name)["late"] == 1)
     assert site.cloud.why(site.name)["causes"] == []
+
+
+def test_two_that_ask_for_one_latest_graph_at_once_do_not_both_get_it(site):
+    query = site.prefix + "CONSTRUCT { ?s :now ?v } { ?s :v ?v }"
+
+    def subscribe(name):
+        with suppress(eventcloud.InputError):
+            site.cloud.subscriber().subscribe(query, name=name, key="s", latest=site.at)
+
+    names = [f"{site.name}-{number}" for number in range(6)]
+    with ThreadPoolExecutor(len(names)) as threads:
+        list(threads.map(subscribe, names))
+    made = [each["name"] for each in site.cloud.subscriptions() if each["name"] in names]
+    for name in made:
+        site.cloud.subscriber().unsubscribe(name)
+    assert len(made) <= 1
 
 
 def test_a_latest_graph_has_one_subscription(site):
