@@ -180,24 +180,18 @@ def _unique_language(_: Site, flag: Term) -> Constraint:
 # Pairs of properties
 
 
-def _equals(_: Site, other: Term) -> Constraint:
-    cause = f"is not also a value of both it and {shown(_iri(other))}"
+def _as_sets(offending: Callable[..., set[Term]], words: str, _: Site, other: Term) -> Constraint:
+    cause = words.format(shown(_iri(other)))
 
     def check(run: Validation, focus: Term, values: Sequence[Term]) -> Iterator[Failure]:
         others = run.graph.objects(focus, other)
-        return (Failure(cause, each) for each in sorted(set(values).symmetric_difference(others)))
+        return (Failure(cause, each) for each in sorted(offending(set(values), others)))
 
     return check
 
 
-def _disjoint(_: Site, other: Term) -> Constraint:
-    cause = f"is a value of {shown(_iri(other))} too"
-
-    def check(run: Validation, focus: Term, values: Sequence[Term]) -> Iterator[Failure]:
-        others = run.graph.objects(focus, other)
-        return (Failure(cause, each) for each in sorted(set(values).intersection(others)))
-
-    return check
+_equals = partial(_as_sets, set.symmetric_difference, "is not also a value of both it and {}")
+_disjoint = partial(_as_sets, set.intersection, "is a value of {} too")
 
 
 def _less(holds: Callable[[Any, Any], bool], words: str, _: Site, other: Term) -> Constraint:

@@ -31,7 +31,7 @@ from eventcloud.wire.messages.reading import Get
 from eventcloud.wire.transport.handshake import ConnectionLostError
 
 _ROUNDS_OF_A_READ = 3
-"""It chooses its snapshot, may wait for a pending commit, and scans."""
+"""The round trips that a read through another peer takes, beside the reading itself."""
 _OF_EACH_KIND = 2
 
 

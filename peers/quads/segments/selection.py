@@ -54,7 +54,7 @@ class KeyColumn:
 
 
 def _code_of(terms: SegmentTerms, position: int, term: str, hashed: int) -> int:
-    return (terms.code_of_usual if position == OBJECT else terms.code_of)(term, hashed)
+    return (terms.code_by_blocks if position == OBJECT else terms.code_of)(term, hashed)
 
 
 @dataclass(eq=False)

@@ -113,21 +113,21 @@ class SegmentTerms(Dictionary):
         code = int(codes[place])
         return code if self.text(code) == term else self._search(term)
 
-    def code_of_usual(self, term: Term, hashed: int) -> int:
-        """As `code_of`, for a term that most segments have, such as a sensor.
+    def code_by_blocks(self, term: Term, hashed: int) -> int:
+        """As `code_of`, by a search through the blocks, for a term that most segments have.
 
         Its block must then be read anyway, and the hashes of all segments would crowd the cache.
         """
         if self.size <= QUICK_ITEMS or "hashes" in self._cache.entries:
             return self.code_of(term, hashed)
         starts = range(1, self.size, BLOCK_TERMS)
-        start = starts[bisect_right(starts, term, 1, key=self._kept_text) - 1]
+        start = starts[bisect_right(starts, term, 1, key=self._first_of_block) - 1]
         end = min(start + BLOCK_TERMS, self.size)
         code = bisect_left(range(end), term, start, key=self.text)
         return code if code < end and self.text(code) == term else 0
 
-    def _kept_text(self, code: int) -> Term:
-        if (key := ("kept", code)) not in self._cache.entries:
+    def _first_of_block(self, code: int) -> Term:
+        if (key := ("first", code)) not in self._cache.entries:
             before_blocking()
         return self._cache.get(key, Worth.DERIVED, lambda: (self.text(code),))[0]
 
@@ -164,14 +164,14 @@ class SegmentTerms(Dictionary):
     def translates_at_once(self, lowest: int, target: "SegmentTerms") -> bool:
         """Whether `translate_between` would read nothing, for codes from that one on."""
         older, newer = (self, target) if self.age < target.age else (target, self)
-        is_known = ("shared", older.age, False) in newer._cache.entries
+        is_known = _shared_key(older, False) in newer._cache.entries
         return is_known and lowest >= self._summary.first_iri
 
     def _shared(self, other: "SegmentTerms", literals: bool) -> tuple[Ints, Ints]:
         """The codes here and there of the literals, or of the other terms, that both have."""
         if self.age < other.age:
             return other._shared(self, literals)[::-1]
-        key = "shared", other.age, literals
+        key = _shared_key(other, literals)
         return self._cache.get(key, Worth.DERIVED, self._find_shared, other, literals)
 
     def _find_shared(self, other: "SegmentTerms", literals: bool) -> tuple[Ints, Ints]:
@@ -215,3 +215,8 @@ class SegmentTerms(Dictionary):
     def _search(self, term: Term) -> int:
         code = self.rank(term)
         return code if code < self.size and self.text(code) == term else 0
+
+
+def _shared_key(older: SegmentTerms, literals: bool) -> tuple[str, int, bool]:
+    """In the cache of the newer of two segments."""
+    return "shared", older.age, literals

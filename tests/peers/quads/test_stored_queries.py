@@ -193,6 +193,6 @@ def test_a_usual_term_is_found_in_any_block_without_the_hashes(monkeypatch):
     content = build([content_of([change])])
     found = segment.Segment.in_memory(content).terms
     for code, term in enumerate(content.terms, 1):
-        assert found.code_of_usual(term, hashed=0) == code
+        assert found.code_by_blocks(term, hashed=0) == code
     for absent in '""', '"02047"', '"99999"', "_:last":
-        assert found.code_of_usual(absent, hashed=0) == 0
+        assert found.code_by_blocks(absent, hashed=0) == 0
