@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import eventcloud
 from eventcloud.proxies.admin import operations as admin
 from eventcloud.wire.security.authority import Authority
-from eventcloud.wire.security.tls import Keys
+from eventcloud.wire.security.keys import Keys
 from eventcloud.wire.security.tokens import RIGHTS
 
 

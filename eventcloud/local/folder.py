@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from eventcloud.errors import StorageError
-from eventcloud.wire.security.tls import Keys
+from eventcloud.wire.security.keys import Keys
 
 log = logging.getLogger(__package__)
 

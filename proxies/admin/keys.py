@@ -30,8 +30,9 @@ from eventcloud.wire.security.authority import (
     record_token,
 )
 from eventcloud.wire.security.faults import Faults, cheats_tolerated
+from eventcloud.wire.security.keys import PEER_CERTIFICATE, Keys, id_of_certificate
 from eventcloud.wire.security.revocations import CERTIFICATE_ID
-from eventcloud.wire.security.tls import PEER_CERTIFICATE, Keys, certificate_of, id_of_certificate
+from eventcloud.wire.security.tls import certificate_of
 from eventcloud.wire.security.tokens import RIGHTS
 
 _TOKEN_ID = re.compile(r"[0-9a-f]{16}")

@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 from eventcloud.errors import InputError
 from eventcloud.proxies.connection.named import NamedCloud, is_name, named_cloud
-from eventcloud.wire.security.tls import ForeignTokenError, Keys, TlsNetwork, revocations_of
+from eventcloud.wire.security.keys import ForeignTokenError, Keys
+from eventcloud.wire.security.tls import TlsNetwork, revocations_of
 from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS, parse_addresses
 from eventcloud.wire.transport.network import Environment
 

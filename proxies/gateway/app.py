@@ -36,7 +36,7 @@ from eventcloud.proxies.gateway.server import serve
 from eventcloud.proxies.gateway.sessions import Gateway
 from eventcloud.proxies.gateway.webhooks.delivery import deliver_all
 from eventcloud.waiting import task_group
-from eventcloud.wire.security.tls import Keys
+from eventcloud.wire.security.keys import Keys
 from eventcloud.wire.transport.network import Environment, TcpNetwork
 
 _FEATURES = admin, console, events, graphs, sparql, sepa, metrics, sse, groups, subscriptions, setup

@@ -8,7 +8,7 @@ import trio
 import eventcloud
 from eventcloud.errors import AuthenticationError
 from eventcloud.wire.security.authority import Authority
-from eventcloud.wire.security.tls import Keys
+from eventcloud.wire.security.keys import Keys
 from tests.cli.processes import wait_until
 from tests.secure import secure_cloud
 

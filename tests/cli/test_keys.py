@@ -20,7 +20,7 @@ from eventcloud.errors import Error, InputError
 from eventcloud.local import Launcher, LocalCloud
 from eventcloud.proxies.rdflib_store import EventCloudStore
 from eventcloud.wire.security.authority import Authority
-from eventcloud.wire.security.tls import Keys
+from eventcloud.wire.security.keys import Keys
 from tests.cli.processes import wait_until
 from tests.secure import secure_cloud
 

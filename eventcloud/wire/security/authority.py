@@ -21,7 +21,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from eventcloud.errors import InputError
-from eventcloud.wire.security import tls, tokens
+from eventcloud.wire.security import keys, tokens
 from eventcloud.wire.security.credentials import public_key_of
 from eventcloud.wire.security.revocations import certificate_id
 from eventcloud.wire.security.tokens import Grant, KeyedGrant, Right
@@ -58,9 +58,9 @@ class Authority:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         try:
-            key = serialization.load_pem_private_key((folder / tls.CA_KEY).read_bytes(), None)
+            key = serialization.load_pem_private_key((folder / keys.CA_KEY).read_bytes(), None)
             self._certificate = x509.load_pem_x509_certificate(
-                (folder / tls.CA_CERTIFICATE).read_bytes()
+                (folder / keys.CA_CERTIFICATE).read_bytes()
             )
         except OSError as error:
             raise InputError(
@@ -72,9 +72,9 @@ class Authority:
         if not isinstance(key, ec.EllipticCurvePrivateKey) or (
             key.public_key() != self._certificate.public_key()
         ):
-            raise InputError(f"in {folder}, {tls.CA_KEY} is not the key of {tls.CA_CERTIFICATE}")
+            raise InputError(f"in {folder}, {keys.CA_KEY} is not the key of {keys.CA_CERTIFICATE}")
         self._key = key
-        self._is_byzantine = tls.Keys.load(folder).byzantine_faults > 0
+        self._is_byzantine = keys.Keys.load(folder).byzantine_faults > 0
 
     @classmethod
     def create(cls, folder: Path, hosts: Sequence[str] = (), faults: int = 0) -> Self:
@@ -84,16 +84,16 @@ class Authority:
         """
         _alternative_names(hosts)
         _refuse_to_replace(
-            folder, tls.CA_KEY, tls.CA_CERTIFICATE, tls.PEER_KEY, tls.PEER_CERTIFICATE
+            folder, keys.CA_KEY, keys.CA_CERTIFICATE, keys.PEER_KEY, keys.PEER_CERTIFICATE
         )
         key, name = ec.generate_private_key(ec.SECP256R1()), _new_name("CA")
         if faults:
-            unit = x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, f"{tls.BYZANTINE}{faults}")
+            unit = x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, f"{keys.BYZANTINE}{faults}")
             name = x509.Name([*name, unit])
         certificate = _draft(name, key, name, key, _CA_LIFE).sign(key, hashes.SHA256())
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_secret(folder / tls.CA_KEY, _key_text(key))
-        (folder / tls.CA_CERTIFICATE).write_bytes(certificate.public_bytes(_PEM))
+        write_secret(folder / keys.CA_KEY, _key_text(key))
+        (folder / keys.CA_CERTIFICATE).write_bytes(certificate.public_bytes(_PEM))
         authority = cls(folder)
         authority.certify_peer(folder, hosts)
         if faults:
@@ -104,18 +104,18 @@ class Authority:
         """Fixing them here leaves no peer any say in who the first replicas are."""
         for each in folders:
             self.certify_peer(each)
-        texts = ((each / tls.PEER_TOKEN).read_text().strip() for each in folders)
+        texts = ((each / keys.PEER_TOKEN).read_text().strip() for each in folders)
         listed = "".join(f"{tokens.split_secret(text)[0]}\n" for text in texts)
         for each in self.folder, *folders:
-            (each / tls.FOUNDERS).write_text(listed)
+            (each / keys.FOUNDERS).write_text(listed)
 
     def certify_peer(self, folder: Path, hosts: Sequence[str] = (), replace: bool = False) -> str:
         """Fills a folder with all that a server needs. Returns the new certificate's id."""
-        ours, theirs = self._certificate.public_bytes(_PEM), folder / tls.CA_CERTIFICATE
+        ours, theirs = self._certificate.public_bytes(_PEM), folder / keys.CA_CERTIFICATE
         if theirs.exists() and theirs.read_bytes() != ours:
             raise InputError(f"{folder} holds the keys of another cloud")
         if not replace:
-            _refuse_to_replace(folder, tls.PEER_KEY, tls.PEER_CERTIFICATE)
+            _refuse_to_replace(folder, keys.PEER_KEY, keys.PEER_CERTIFICATE)
         key = ec.generate_private_key(ec.SECP256R1())
         purposes = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
         certificate = (
@@ -128,12 +128,12 @@ class Authority:
         entry = IssuedCertificate(made, str(folder), certificate.not_valid_after_utc)
         _append(self.folder / _CERTIFICATES, entry)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (folder / tls.PEER_KEY).unlink(missing_ok=True)
-        write_secret(folder / tls.PEER_KEY, _key_text(key))
-        (folder / tls.PEER_CERTIFICATE).write_bytes(certificate.public_bytes(_PEM))
+        (folder / keys.PEER_KEY).unlink(missing_ok=True)
+        write_secret(folder / keys.PEER_KEY, _key_text(key))
+        (folder / keys.PEER_CERTIFICATE).write_bytes(certificate.public_bytes(_PEM))
         if not theirs.exists():
             theirs.write_bytes(ours)
-        record_revoked(folder, tls.Keys.load(self.folder).revoked())
+        record_revoked(folder, keys.Keys.load(self.folder).revoked())
         if self._is_byzantine:
             self._give_peer_token(folder, made)
         return made
@@ -142,10 +142,10 @@ class Authority:
         """The CA's own folder gets an operator's, and any other a replica's."""
         is_replica = not folder.samefile(self.folder)
         grant = Grant(certificate, "", () if is_replica else ("admin",))
-        (folder / tls.PEER_TOKEN).unlink(missing_ok=True)
-        write_secret(folder / tls.PEER_TOKEN, f"{self._token(grant, is_replica)}\n".encode())
-        if is_replica and (founders := self.folder / tls.FOUNDERS).exists():
-            (folder / tls.FOUNDERS).write_bytes(founders.read_bytes())
+        (folder / keys.PEER_TOKEN).unlink(missing_ok=True)
+        write_secret(folder / keys.PEER_TOKEN, f"{self._token(grant, is_replica)}\n".encode())
+        if is_replica and (founders := self.folder / keys.FOUNDERS).exists():
+            (folder / keys.FOUNDERS).write_bytes(founders.read_bytes())
 
     def _token(self, grant: Grant, is_replica: bool = False) -> str:
         if not self._is_byzantine:
@@ -177,9 +177,9 @@ def record_token(folder: Path, entry: IssuedToken) -> None:
 
 def record_revoked(folder: Path, certificates: Sequence[str]) -> None:
     """Adds to the folder's revoked certificates, which a process refuses from its very start."""
-    listed = tls.Keys.load(folder).revoked()
+    listed = keys.Keys.load(folder).revoked()
     if new := [each for each in certificates if each not in listed]:
-        (folder / tls.REVOKED).write_text("".join(f"{each}\n" for each in listed + new))
+        (folder / keys.REVOKED).write_text("".join(f"{each}\n" for each in listed + new))
 
 
 def issued_tokens(folder: Path) -> list[IssuedToken]:

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from eventcloud.errors import InputError, UnsupportedError
 from eventcloud.wire.messages.cloud import Settings
-from eventcloud.wire.security.tls import Keys
+from eventcloud.wire.security.keys import Keys
 
 Faults = Literal["crash", "byzantine"]
 FAULTS: tuple[Faults, ...] = get_args(Faults)

@@ -20,7 +20,7 @@ from eventcloud.proxies.gateway.monitoring.activity import (
 from eventcloud.proxies.gateway.sessions import gateway_of, token_of
 from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wire.messages.operating import ProblemKind
-from eventcloud.wire.security.tls import Keys
+from eventcloud.wire.security.keys import Keys
 
 _TIMEOUT_S = 7.0
 """More than a status takes when a zone is silent, and less than Prometheus waits by default."""

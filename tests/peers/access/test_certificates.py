@@ -19,7 +19,7 @@ from eventcloud.proxies.gateway.app import run_gateway
 from eventcloud.proxies.gateway.config import GatewayConfig
 from eventcloud.wire.messages.cloud import Introduce, PeerInfo
 from eventcloud.wire.security.authority import Authority
-from eventcloud.wire.security.tls import Keys
+from eventcloud.wire.security.keys import Keys
 from eventcloud.wire.transport.connection import accept_all, dial
 from eventcloud.wire.transport.handshake import ConnectionLostError, Hello
 from eventcloud.wire.transport.network import Environment

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from eventcloud.wire.security.tls import PEER_CERTIFICATE, PEER_KEY
+from eventcloud.wire.security.keys import PEER_CERTIFICATE, PEER_KEY
 from tests.cli.processes import PATIENCE_S, wait_until
 
 PASSWORD = "correct horse"

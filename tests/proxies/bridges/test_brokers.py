@@ -15,7 +15,7 @@ from eventcloud.proxies.bridges.pump import Bridge, adapter_for
 from eventcloud.proxies.connection.session import open_session
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.security.authority import Authority
-from eventcloud.wire.security.tls import CA_CERTIFICATE
+from eventcloud.wire.security.keys import CA_CERTIFICATE
 from tests.cli.processes import PATIENCE_S, CommandLine, values, wait_until
 from tests.proxies.bridges.servers import PASSWORD, Mosquitto, Nats
 

@@ -14,7 +14,8 @@ from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import Introduce, PeerInfo
 from eventcloud.wire.security import authority as authority_module
 from eventcloud.wire.security.authority import Authority
-from eventcloud.wire.security.tls import Keys, TlsNetwork
+from eventcloud.wire.security.keys import Keys
+from eventcloud.wire.security.tls import TlsNetwork
 from eventcloud.wire.transport import connection as connection_module
 from eventcloud.wire.transport.connection import accept_all, call_once, dial
 from eventcloud.wire.transport.handshake import ConnectionLostError, Hello
