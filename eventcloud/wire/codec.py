@@ -5,7 +5,7 @@ what class to decode it as. Logs store requests too, so neither a tag nor the or
 ever change. New fields go last and have defaults. Classes and fields can be renamed freely.
 """
 
-from typing import Any, ClassVar, Generic, TypeVar, get_args
+from typing import Any, ClassVar, Generic, NoReturn, TypeVar, get_args
 
 import cbor2
 import msgspec
@@ -15,6 +15,7 @@ from eventcloud.errors import InputError, ProtocolError
 Reply = TypeVar("Reply")
 _Value = TypeVar("_Value")
 _NATIVE = (bytes,)
+_BIG_INTEGERS = 2, 3
 
 
 class Message(msgspec.Struct, frozen=True, array_like=True):
@@ -65,9 +66,23 @@ def encode(value: object) -> bytes:
     return cbor2.dumps(to_plain(value))
 
 
+class _NoTags(dict[int, Any]):
+    """Refuses every CBOR tag but those of big integers, the only ones that `encode` writes.
+
+    A set would be read in an order that differs by process, and references could make a small
+    message stand for a huge one.
+    """
+
+    def __missing__(self, tag: int) -> NoReturn:
+        raise KeyError(tag) if tag in _BIG_INTEGERS else cbor2.CBORDecodeError(f"it has tag {tag}")
+
+
+_NO_TAGS = _NoTags()
+
+
 def decode(data: bytes, kind: type[_Value]) -> _Value:
     try:
-        plain = cbor2.loads(data)
+        plain = cbor2.loads(data, semantic_decoders=_NO_TAGS)
     except cbor2.CBORDecodeError as error:
         raise ProtocolError(f"malformed CBOR: {error}") from None
     return from_plain(plain, kind)

@@ -8,12 +8,13 @@ ordered for this, since the cloud may be waiting for that very peer's vote.
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import Any, NoReturn, cast
 
 import trio
 from msgspec.structs import replace
 
-from eventcloud.errors import Error, InputError, UnavailableError
+from eventcloud.errors import Error, InputError, StorageError, UnavailableError
 from eventcloud.peers.byzantine.commands import ReadCheckpoint
 from eventcloud.peers.byzantine.links import Links
 from eventcloud.peers.byzantine.machine import blocks
@@ -41,8 +42,11 @@ _REST_PER_COPYING_S = 10
 @dataclass(eq=False)
 class _Copy:
     height: int
-    used_at: float
+    name: str
+    """Its own, so that removing an older copy cannot touch it."""
     made_at: float
+    used_at: float
+    is_being_made: bool = False
     file: ZoneFile | None = None
 
 
@@ -52,50 +56,49 @@ class Checkpoints:
     def __init__(self, disk: Disk) -> None:
         self._disk = disk
         self._copies: dict[PeerId, _Copy] = {}
+        self._numbers = count(1)
         self._rests_until: dict[PeerId, float] = {}
         self._changed = Signal()
 
     @property
     def lowest_height(self) -> int | None:
         """The journal has to keep the blocks after it."""
-        return min((each.height for each in self._copies.values()), default=None)
+        return min((each.height for each in self._copies.values() if each.file), default=None)
 
     def is_wanted(self, height: int) -> bool:
         return any(each.height == height and not each.file for each in self._copies.values())
 
     async def want(self, peer: PeerId, height: int) -> None:
         """The caller has `make` called once the tables are at that height."""
-        if trio.current_time() < self._rests_until.get(peer, 0):
+        old, now = self._copies.get(peer), trio.current_time()
+        if now < self._rests_until.get(peer, 0) or (old and old.is_being_made):
             raise UnavailableError("it has only just been given a checkpoint")
-        await self._drop(peer)
-        self._copies[peer] = _Copy(height, trio.current_time(), trio.current_time())
+        self._copies[peer] = _Copy(height, f"{DRAFT_FILE}copy-{next(self._numbers)}", now, now)
+        if old and old.file:
+            await self._remove(old)
 
     async def make(self, file: ZoneFile, height: int) -> None:
-        for peer, copy in list(self._copies.items()):
-            if copy.height == height and not copy.file:
-                started, name = trio.current_time(), f"{DRAFT_FILE}for-{peer}"
-                self._rests_until[peer] = float("inf")
-                with suppress(InputError):
+        """A copy that fails is only refused."""
+        for peer in list(self._copies):
+            if (copy := self._copies.get(peer)) and copy.height == height and not copy.file:
+                copy.is_being_made, started = True, trio.current_time()
+                with suppress(InputError, StorageError):
                     await check_room(self._disk, await file.size_bytes(), "a checkpoint")
-                    await file.copy_to(name)
-                    copy.file = await ZoneFile.open(self._disk, name, verify=False)
-                now = copy.used_at = trio.current_time()
+                    await file.copy_to(copy.name)
+                    copy.file = await ZoneFile.open(self._disk, copy.name, verify=False)
+                copy.is_being_made, copy.used_at = False, (now := trio.current_time())
                 self._rests_until[peer] = now + _REST_PER_COPYING_S * (now - started)
-                if not copy.file:
-                    del self._copies[peer]
                 self._changed.notify()
+                if not copy.file:
+                    await self._remove(self._copies.pop(peer))
 
     async def page(self, peer: PeerId, request: ReadCheckpoint) -> bytes:
-        def is_pending() -> bool:
-            is_copying = self._rests_until.get(peer) == float("inf")
-            return is_copying or not (self._copies.get(peer) is not copy or copy.file)
-
         if not (found := self._copies.get(peer)) or found.height != request.height:
             raise UnavailableError("it has no such checkpoint")
         copy = found
         with trio.move_on_after(_REACH_WITHIN_S):
-            await self._changed.until(lambda: not is_pending())
-        await self._changed.until(lambda: self._rests_until.get(peer) != float("inf"))
+            await self._changed.until(lambda: copy.file or self._copies.get(peer) is not copy)
+        await self._changed.until(lambda: not copy.is_being_made)
         if not copy.file:
             raise UnavailableError("it has not come that far")
         copy.used_at = trio.current_time()
@@ -105,19 +108,19 @@ class Checkpoints:
         try:
             while True:
                 await nap(4)
-                now = trio.current_time()
-                for peer, copy in list(self._copies.items()):
-                    is_old = now > min(copy.used_at + _IDLE_S, copy.made_at + _LONGEST_S)
-                    if is_old and self._rests_until.get(peer) != float("inf"):
-                        await self._drop(peer)
+                for peer in list(self._copies):
+                    if (copy := self._copies.get(peer)) and not copy.is_being_made:
+                        ends_at = min(copy.used_at + _IDLE_S, copy.made_at + _LONGEST_S)
+                        if trio.current_time() > ends_at:
+                            await self._remove(self._copies.pop(peer))
         finally:
             for copy in list(self._copies.values()):
                 await copy.file.close() if copy.file else None
 
-    async def _drop(self, peer: PeerId) -> None:
-        if (copy := self._copies.pop(peer, None)) and copy.file:
-            await copy.file.close()
-            await self._disk.run(partial(self._disk.remove, copy.file.name))
+    async def _remove(self, copy: _Copy) -> None:
+        with trio.CancelScope(shield=True), suppress(StorageError):
+            await copy.file.close() if copy.file else None
+            await self._disk.run(partial(self._disk.remove, copy.name))
 
 
 def _export(request: ReadCheckpoint, tables: Tables) -> bytes:

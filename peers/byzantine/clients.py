@@ -62,7 +62,7 @@ class ClientService:
         if not chain.core.is_voter:
             raise UnavailableError("this peer has no vote")
         if not self._answers.is_executed(signed.digest) and not chain.has_decided(signed):
-            chain.submit(signed, grant.id)
+            chain.submit(signed, grant)
         return await self._answers.wait(signed.digest)
 
     async def _credit(self, connection: Connection, signed: SignedRequest) -> Error | None:

@@ -7,6 +7,7 @@ peer that has missed some fetches them from any other, since each block proves i
 from collections import deque
 from contextlib import suppress
 from itertools import count
+from math import inf
 from statistics import median_low
 from typing import Any, NoReturn
 
@@ -25,11 +26,14 @@ from eventcloud.waiting import Signal, nap, task_group
 from eventcloud.wire.byzantine import SignedRequest
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId
+from eventcloud.wire.security.tokens import KeyedGrant
 from eventcloud.wire.transport.network import Environment
 
 _TICK_S = 1 / 16
 _RECENT_BYTES = 8 * MIB
 _FETCH_WITHIN_S = 3.0
+_ASK_ANOTHER_AFTER_S = 2.0
+_ACCUSE_AGAIN_S = 5.0
 _FAR_BLOCKS = 50
 
 
@@ -57,7 +61,8 @@ class ByzantineLog:
         self._session, self._numbers = environment.random.randbytes(8), count(1)
         self._ahead: dict[PeerId, int] = {}
         """The height that each peer has shown or claimed to have decided."""
-        self._accused: set[PeerId] = set()
+        self._accused_at: dict[PeerId, float] = {}
+        self._fetching_since: dict[PeerId, float] = {}
 
     @property
     def first(self) -> int:
@@ -83,10 +88,10 @@ class ByzantineLog:
         """Whether it is in one of the last blocks."""
         return any(request.digest in each.block.digests for each in self._recent)
 
-    def submit(self, request: SignedRequest, sender: str) -> None:
+    def submit(self, request: SignedRequest, sender: KeyedGrant) -> None:
         """The caller has checked that it may be ordered."""
         if self.core.is_voter:
-            self.core.pool.add(request, sender, trio.current_time())
+            self.core.pool.add(request, sender.id, sender.is_replica, trio.current_time())
             self._wake()
 
     def announce(self, request: Request[Any]) -> None:
@@ -120,7 +125,7 @@ class ByzantineLog:
     async def run(self) -> NoReturn:
         async with task_group() as tasks:
             tasks.start_soon(self._tick)
-            tasks.start_soon(self._catch_up)
+            tasks.start_soon(self._catch_up, tasks)
             while True:
                 await self._woken.until(lambda: self._has_input)
                 await self._flush()
@@ -151,8 +156,9 @@ class ByzantineLog:
             else:
                 self._links.tell(peer, message, bulk=not isinstance(message, Ballot))
         for proof in ready.proofs:
-            if proof.votes[0].voter not in self._accused:
-                self._accused.add(proof.votes[0].voter)
+            voter, now = proof.votes[0].voter, trio.current_time()
+            if now > self._accused_at.get(voter, -inf) + _ACCUSE_AGAIN_S:
+                self._accused_at[voter] = now
                 self.announce(proof)
 
     def _forget_written(self) -> None:
@@ -181,23 +187,28 @@ class ByzantineLog:
         is_enough = len(offsets_ms) >= 2 * self.roster.faults
         return self._environment.now_ms() + (median_low([0, *offsets_ms]) if is_enough else 0)
 
-    async def _catch_up(self) -> NoReturn:
-        """Asks a peer that is ahead, whenever nothing has been decided here for a moment."""
+    async def _catch_up(self, tasks: trio.Nursery) -> NoReturn:
+        """Asks a peer that is ahead, whenever nothing has been decided here for a moment.
+
+        That one may answer slowly on purpose, so it soon asks a further one too.
+        """
+        fetching = self._fetching_since
         while True:
             height = self.core.roster.height
             await nap(2 * _TICK_S if self.core.pool.oldest or self._ahead else 4 * _TICK_S)
             claims = {p: link.position.height for p, link in self._links.up().items()}
-            self._ahead, shown = {}, self._ahead
+            self._ahead, shown, now = {}, self._ahead, trio.current_time()
+            is_slow = now > max(fetching.values(), default=inf) + _ASK_ANOTHER_AFTER_S
+            height, is_stuck = self.core.roster.height, self.core.roster.height == height
             ahead = [p for p, claim in claims.items() if max(claim, shown.get(p, 0)) > height]
-            self._environment.random.shuffle(ahead)
-            for peer in ahead if self.core.roster.height == height else ():
-                if await self._fetch_from(peer):
-                    break
+            if (is_stuck or is_slow) and (free := [p for p in ahead if p not in fetching]):
+                fetching[peer := self._environment.random.choice(free)] = now
+                tasks.start_soon(self._fetch_from, peer)
 
-    async def _fetch_from(self, peer: PeerId) -> bool:
-        """Takes all that it has. Returns whether there was anything."""
-        before = self.core.roster.height
-        while True:
+    async def _fetch_from(self, peer: PeerId) -> None:
+        """Takes all that it has."""
+        has_more = True
+        while has_more:
             height, blocks = self.core.roster.height, list[Certified]()
             patience_s = _FETCH_WITHIN_S + 8 * MIB / self._links.peers[peer].bytes_per_s
             with trio.move_on_after(patience_s), suppress(Error):
@@ -207,5 +218,5 @@ class ByzantineLog:
                     break
                 self._wake()
                 await trio.lowlevel.checkpoint()
-            if len(blocks) < 2 or self.core.roster.height == height:
-                return self.core.roster.height > before
+            has_more = len(blocks) > 1 and self.core.roster.height > height
+        del self._fetching_since[peer]

@@ -33,7 +33,7 @@ from eventcloud.peers.byzantine.agreement.messages import (
     Vote,
 )
 from eventcloud.peers.byzantine.agreement.pace import Pace
-from eventcloud.peers.byzantine.agreement.pool import BLOCK_BYTES, Pool
+from eventcloud.peers.byzantine.agreement.pool import BLOCK_BYTES, Pending, Pool
 from eventcloud.peers.byzantine.agreement.roster import Roster
 from eventcloud.wire.codec import Message
 from eventcloud.wire.messages.cloud import PeerId
@@ -188,10 +188,14 @@ class Agreement:
 
     def _on_proposal(self, proposal: Proposal) -> None:
         height, vote, block = self._height, proposal.vote, proposal.block
-        expected = "prepare", self.roster.leader_of(vote.round), block.digest
-        if (vote.phase, vote.voter, vote.digest) != expected or vote.round in height.blocks:
+        expected = "prepare", self.roster.leader_of(vote.round)
+        if (
+            (vote.phase, vote.voter) != expected
+            or vote.round in height.blocks
+            or not block.requests
+        ):
             return
-        if not self._checks.is_justified(proposal):
+        if vote.digest != block.digest or not self._checks.is_justified(proposal):
             return
         height.blocks[vote.round], now = block, self._pace.now()
         if vote.round < height.round or not self.is_voter:
@@ -199,8 +203,10 @@ class Agreement:
         if vote.round > height.round or height.began_at is None:
             height.round, height.began_at = vote.round, now
         if not vote.round:
+            left_out = self.pool.left_out(block, now)
+            ignored_s = next((at - e.since for e, at in left_out if not e.is_from_peer), 0)
             size = block.size_bytes, len(self.roster.members)
-            self._pace.note_proposal(vote.voter, now - height.began_at, *size)
+            self._pace.note_proposal(vote.voter, max(now - height.began_at, ignored_s), *size)
         if ("prepare", vote.round) not in height.voted and (proposal.lock or self._accepts(block)):
             self._send_to_all(Ballot(self._vote("prepare", block.digest), proposed=vote))
 
@@ -209,9 +215,9 @@ class Agreement:
         pace, leader = self._pace, self.roster.leader_of(self._height.round)
         if not self._checks.is_new_block(block, leader, pace.time_ms(), self.pool):
             return False
-        oldest, patience_s = self.pool.oldest, pace.patience_s(0, len(self.roster.members))
-        since = oldest.relayed_at + patience_s if oldest else 0
-        return not self.pool.passes_over(block, since, pace.now())
+        patience_s = pace.patience_s(0, len(self.roster.members))
+        left_out = self.pool.left_out(block, pace.now())
+        return all(at <= each.relayed_at + patience_s for each, at in left_out)
 
     def _count(self, vote: Vote, *, is_own: bool = False) -> bool:
         """Notes a prepare or a commit. Returns whether the vote is sound."""
@@ -247,10 +253,10 @@ class Agreement:
     def _decide(self, decided: Certified) -> None:
         began_at, now = self._height.began_at, self._pace.now()
         self._pace.note_decision(decided.round, now - (began_at or now), len(self.roster.members))
-        if (oldest := self.pool.oldest) and oldest.relayed_at > now:
-            patience_s = self._pace.patience_s(0, len(self.roster.members))
-            if self.pool.passes_over(decided.block, oldest.since + patience_s / 2, now):
-                self._relay()
+        patience_s = self._pace.patience_s(0, len(self.roster.members))
+        for each, at in self.pool.left_out(decided.block, now):
+            if at > each.since + patience_s / 2:
+                self._relay(each, patience_s)
         self.pool.remove(decided.block)
         roster, _ = self.roster.after(decided.block, self._credentials)
         self._ready.decided.append(decided)
@@ -308,17 +314,14 @@ class Agreement:
 
     def _relay_if_stuck(self, patience_s: float) -> None:
         """The client may have reached only this member, and the others then have no timer."""
-        if oldest := self.pool.oldest:
-            now, last = self._pace.now(), oldest.relayed_at
-            since = max(oldest.since, self._height.opened_at)
-            if now > (since + patience_s / 3 if last > now else last + 2 * patience_s):
-                self._relay()
+        oldest, since = self.pool.oldest, self._pace.now() - patience_s / 3
+        if oldest and max(oldest.since, self._height.opened_at) < since:
+            self._relay(oldest, patience_s)
 
-    def _relay(self) -> None:
-        if oldest := self.pool.oldest:
-            oldest.relayed_at = self._pace.now()
+    def _relay(self, pending: Pending, patience_s: float) -> None:
+        if self.pool.take_to_relay(pending, self._pace.now(), 2 * patience_s):
             others = (each for each in self.roster.leaders if each != self.me)
-            self._ready.messages += ((each, Relay(oldest.request)) for each in others)
+            self._ready.messages += ((each, Relay(pending.request)) for each in others)
 
     def _take_relayed(self, sender: PeerId, relay: Relay) -> None:
         request = relay.request
@@ -326,7 +329,7 @@ class Agreement:
             self.is_voter and not self.pool.has(request) and self.pool.has_room(sender, True)
         )
         if is_wanted and may_be_ordered(request, self._credentials):
-            self.pool.add(request, sender, self._pace.now())
+            self.pool.add(request, sender, True, self._pace.now())
 
     # Outputs
 

@@ -1,6 +1,7 @@
 """The signed requests that a replica has seen, and that no block has taken yet."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
 
@@ -19,16 +20,27 @@ _LEAST_BYTES = 2048
 class Pending:
     request: SignedRequest
     sender: str
+    is_from_peer: bool
     since: float
     relayed_at: float = inf
+    """When it was first passed on to the other members."""
+    repeat_at: float = 0.0
+
+    @property
+    def weight_bytes(self) -> int:
+        return max(size_of(self.request), _LEAST_BYTES)
 
 
 class Pool:
-    """In the order of their arrival. Each sender has a share, so that none can fill it."""
+    """In the order of their arrival. Each sender has a share, so that none can fill it.
+
+    An honest leader takes its requests in that order too. So the pool shows a leader that does not.
+    """
 
     def __init__(self) -> None:
         self._pending: dict[bytes, Pending] = {}
         self._bytes_from: Counter[str] = Counter()
+        self._relayed_bytes = 0
         self.size_bytes = 0
 
     @property
@@ -43,10 +55,10 @@ class Pool:
     def has_room(self, sender: str, is_peer: bool) -> bool:
         return self._bytes_from[sender] < (_BYTES_FROM_A_PEER if is_peer else _BYTES_FROM_ONE)
 
-    def add(self, request: SignedRequest, sender: str, now: float) -> None:
+    def add(self, request: SignedRequest, sender: str, is_peer: bool, now: float) -> None:
         if request.digest not in self._pending:
-            self._pending[request.digest] = Pending(request, sender, now)
-            self._bytes_from[sender] += max(size_of(request), _LEAST_BYTES)
+            pending = self._pending[request.digest] = Pending(request, sender, is_peer, now)
+            self._bytes_from[sender] += pending.weight_bytes
             self.size_bytes += size_of(request)
 
     def first_block(self) -> list[SignedRequest]:
@@ -57,14 +69,31 @@ class Pool:
         for request in block.requests:
             if pending := self._pending.pop(request.digest, None):
                 self.size_bytes -= size_of(request)
-                self._bytes_from[pending.sender] -= max(size_of(request), _LEAST_BYTES)
+                self._relayed_bytes -= pending.weight_bytes * (pending.relayed_at < inf)
+                self._bytes_from[pending.sender] -= pending.weight_bytes
                 if not self._bytes_from[pending.sender]:
                     del self._bytes_from[pending.sender]
 
-    def passes_over(self, block: Block, since: float, now: float) -> bool:
-        """Whether the block leaves out the oldest request, for one that came after `since`."""
-        oldest, digests = self.oldest, block.digests
-        if oldest is None or oldest.request.digest in digests:
+    def left_out(self, block: Block, now: float) -> Iterator[tuple[Pending, float]]:
+        """The requests that the block lacks, each with the latest arrival that it prefers to them.
+
+        Where it has room for one, that is now.
+        """
+        latest = max(self._pending[d].since if d in self._pending else now for d in block.digests)
+        room_bytes = BLOCK_BYTES - block.size_bytes
+        for digest, each in self._pending.items():
+            if digest not in block.digests:
+                room_bytes -= size_of(each.request)
+                yield each, now if room_bytes >= 0 else latest
+
+    def take_to_relay(self, pending: Pending, now: float, repeat_s: float) -> bool:
+        """Whether to pass it on now. It passes on no more than the others have room for."""
+        if pending.relayed_at == inf:
+            if self._relayed_bytes > _BYTES_FROM_A_PEER // 2 and pending is not self.oldest:
+                return False
+            pending.relayed_at = now
+            self._relayed_bytes += pending.weight_bytes
+        elif now < pending.repeat_at:
             return False
-        arrivals = (self._pending[d].since if d in self._pending else now for d in digests)
-        return max(arrivals) > since
+        pending.repeat_at = now + repeat_s
+        return True

@@ -27,6 +27,7 @@ _MOST_SPARES = 32
 _FRESH_MS = 20_000
 _BENCH_MS = 60_000
 _MOST_DOUBLINGS = 8
+_OPERATORS_BLOCKS = 500
 _WORTH_MOVING, _WORTH_MOVING_MS = 0.8, 5
 
 
@@ -64,8 +65,8 @@ class Roster(Message, frozen=True):
     led_since: int = 0
     block_bytes: int = 0
     """A moving mean."""
-    refused: tuple[bytes, ...] = ()
-    """The digests of operators' last refused requests, lest a replay succeed some other day."""
+    answered: tuple[tuple[int, bytes], ...] = ()
+    """The bases and digests of operators' requests, until those are too old to be taken again."""
 
     @classmethod
     def first(cls, credentials: Credentials) -> Self:
@@ -123,30 +124,44 @@ class Roster(Message, frozen=True):
                     roster, is_changed = roster._with(signed, credentials), True
                 except Error as refusal:
                     refusals[place] = refusal
-                    if isinstance(refusal, InputError) and signed.digest not in roster.refused:
-                        roster = replace(roster, refused=(*roster.refused[-99:], signed.digest))
+                roster = roster._remembering(signed, credentials)
         return roster._reseated()._ranked(block.author) if is_changed else roster, refusals
 
     def _with(self, signed: SignedRequest, credentials: Credentials) -> "Roster":
-        """Each of these changes nothing if it comes again, so replaying one is harmless."""
+        """A peer's request changes nothing if it comes again. An operator's is taken only once."""
         grant = credentials.grant_of(signed.credential)
         assert grant is not None
         self.check_admitted(grant, self.time_ms)
-        if signed.digest in self.refused:
-            raise UnavailableError("the request has been answered")
         request: Request[Any] = signed.opened()
         match request:
             case Report() if grant.is_replica:
                 return self._with_report(grant, request, signed.base)
             case Equivocation((one, other)) if grant.is_replica and one.contradicts(other):
-                if self.is_signed(one, credentials) and self.is_signed(other, credentials):
-                    return self._retiring([one.voter], "was evicted for signing two blocks")
-                return self
+                return self._evicting(one, other, credentials)
+            case Revoke() | Leave() if is_operator(grant) and not self._is_new(signed):
+                raise UnavailableError("the request has been answered, or is too old")
             case Revoke(ids) if is_operator(grant):
                 return self._revoking(ids)
             case Leave(peer) if is_operator(grant):
                 return self._without(peer)
         raise AccessError("this needs an admin token that is not limited to some graphs")
+
+    def _is_new(self, signed: SignedRequest) -> bool:
+        is_recent = self.height - _OPERATORS_BLOCKS <= signed.base < self.height
+        return is_recent and (signed.base, signed.digest) not in self.answered
+
+    def _remembering(self, signed: SignedRequest, credentials: Credentials) -> "Roster":
+        if not (is_operator(credentials.grant_of(signed.credential)) and self._is_new(signed)):
+            return self
+        kept = (each for each in self.answered if each[0] >= self.height - _OPERATORS_BLOCKS)
+        return replace(self, answered=(*kept, (signed.base, signed.digest)))
+
+    def _evicting(self, one: Vote, other: Vote, credentials: Credentials) -> "Roster":
+        """Whatever their incarnation, or a cheat could escape by reporting a new one."""
+        for seat in (each for each in self.seats if each.id == one.voter):
+            if all(credentials.is_signed(v.statement, seat.key, v.signature) for v in (one, other)):
+                return self._retiring([seat.id], "was evicted for signing two blocks")
+        return self
 
     def _with_report(self, grant: KeyedGrant, report: Report, base: int) -> "Roster":
         seat = next((each for each in self.seats if each.id == grant.id), None)

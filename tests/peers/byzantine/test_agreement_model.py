@@ -55,7 +55,7 @@ class Node:
         if not self.core.pool.oldest:
             place = self.model.random.randbytes(4), 1, 0, 0
             request = SignedRequest.of(self.credentials, place, Continue())
-            self.core.pool.add(request, self.name, self.model.now)
+            self.core.pool.add(request, self.name, True, self.model.now)
         ready = self.core.take_ready()
         self.roster, self.decided = ready.roster, self.decided + ready.decided
         self.state = ready.state or (VotingState() if ready.decided else self.state)
