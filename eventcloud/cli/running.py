@@ -12,10 +12,12 @@ import click
 import trio
 
 from eventcloud.cli.options import SECONDS, Parsed
-from eventcloud.proxies.connection.locating import find_credentials
+from eventcloud.proxies.connection.locating import find_credentials, find_keys
 from eventcloud.proxies.connection.named import read_token
 from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session, open_session
 from eventcloud.waiting import background_tasks
+from eventcloud.wire.security.faults import refusal
+from eventcloud.wire.security.keys import Keys
 from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS
 
 Result = TypeVar("Result")
@@ -34,6 +36,11 @@ class Client:
         token = read_token(file, "the file of --token-file") if (file := self.token_file) else None
         environment = find_credentials(self.keys, token, self.address)
         return open_session(self.address, self.timeout_s, environment, offline=offline)
+
+    def refuse_if_byzantine(self, feature: str) -> None:
+        """For a command that does something before it connects."""
+        if (keys := find_keys(self.keys, self.address)) and Keys.load(keys).byzantine_faults:
+            raise refusal(feature)
 
 
 def client_command(work: Callable[..., Awaitable[int | None]]) -> Callable[..., int | None]:

@@ -125,6 +125,8 @@ class Bridge:
 
     @asynccontextmanager
     async def _opened(self) -> AsyncIterator[tuple[Inlet, Outlet]]:
+        for session in filter(None, (self.source_session, self.target_session)):
+            session.refuse_if_byzantine("bridges")
         name, ends = self.source.bridge or self._default_name(), (self.source, self.target)
         self.source, self.target = (
             replace(each, bridge=name, warn=self.warn, cloud=self.target_session) for each in ends

@@ -86,6 +86,15 @@ class Members:
         enough = f"{self._credentials.faults + 1} of its replicas have to answer alike"
         return ConnectionLostError(f"cannot reach the cloud ({causes or enough})")
 
+    def why_unanswered(self) -> Error:
+        faults, connected, cards = self._credentials.faults, self.connections(), self._cards.known
+        away = [each for each in (self.view.members if self.view else ()) if each not in connected]
+        names = ", ".join(cards[each].address if each in cards else each[:12] for each in away)
+        return ConnectionLostError(
+            f"the cloud is unavailable: {2 * faults + 1} of its {3 * faults + 1} replicas have to "
+            f"agree, and {f'these are out of reach: {names}' if away else 'they did not in time'}"
+        )
+
     async def _ask(self, address: str) -> None:
         try:
             with trio.move_on_after(_ANSWER_WITHIN_S):

@@ -33,12 +33,15 @@ class Quorum:
     def __init__(
         self,
         seeds: list[str],
+        timeout_s: float,
         environment: Environment,
         tasks: Callable[[], trio.Nursery],
         deliver: Callable[[PushNotifications], None],
     ) -> None:
         assert environment.credentials
         self._credentials, self._deliver = environment.credentials, deliver
+        self._patience_s = min(max(timeout_s / 4, 2 * _LOOK_EVERY_S), _ANSWER_WITHIN_S)
+        """While too few members are in reach to agree, unless they can reach more."""
         self._members = Members(seeds, environment, tasks, self._hear)
         self._pushes = PushMerger(self._credentials.faults)
         self._session, self._numbers = environment.random.randbytes(12), count(1)
@@ -103,13 +106,10 @@ class Quorum:
                         unanswered.add(member)
                         tasks.start_soon(ask, member, connection)
                 has_quorum = len(connected) > 2 * self._credentials.faults
-                is_late = trio.current_time() > started + _ANSWER_WITHIN_S + longer_s * has_quorum
-                if is_late or len(unanswered) < tally.lacking:
+                patience_s = _ANSWER_WITHIN_S + longer_s if has_quorum else self._patience_s
+                if trio.current_time() > started + patience_s or len(unanswered) < tally.lacking:
                     members.refresh()
-                    raise ConnectionLostError(
-                        f"the cloud is unavailable: {tally.needed} replicas have to answer alike, "
-                        f"and {len(connected)} are in reach"
-                    )
+                    raise members.why_unanswered()
                 with trio.move_on_after(_LOOK_EVERY_S):
                     await changed.park()
         return decode(agreed[0], Answer)

@@ -22,6 +22,7 @@ from eventcloud.waiting import background_tasks, task_group
 from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.messages.cloud import Introduce
 from eventcloud.wire.messages.subscribing import PushNotifications
+from eventcloud.wire.security.faults import refusal
 from eventcloud.wire.security.tls import certificate_of, revocations_of
 from eventcloud.wire.transport.connection import Connection, Target, dial
 from eventcloud.wire.transport.handshake import ConnectionLostError, Hello, MismatchError
@@ -81,7 +82,14 @@ class Session:
         if environment.credentials:
             from eventcloud.proxies.byzantine import quorum
 
-            self._quorum = quorum.Quorum(addresses, environment, lambda: loop.tasks, self._deliver)
+            self._quorum = quorum.Quorum(
+                addresses, timeout_s, environment, lambda: loop.tasks, self._deliver
+            )
+
+    def refuse_if_byzantine(self, feature: str) -> None:
+        """For a feature that would do something before its first request could be refused."""
+        if self._quorum:
+            raise refusal(feature)
 
     def shared(self, kind: "Callable[[Session], _Helper]") -> _Helper:
         """The one helper of this kind that all the session's proxies use."""

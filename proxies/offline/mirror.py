@@ -31,6 +31,7 @@ class MirrorBase(styles.ApiObject):
         check_type("sync_every", sync_every, Real | None, "a number of seconds")
         if sync_every is not None and not sync_every > 0:
             raise InputError("sync_every is a number of seconds above zero, or None")
+        session.refuse_if_byzantine("mirrors")
         super().__init__(session)
         self._copy = LocalCopy(folder, inputs.term_of(space, "graph"))
         self._syncer = Syncer(session, self._copy)

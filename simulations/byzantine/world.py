@@ -47,7 +47,7 @@ class ByzantineWorld(World):
     def credentials_of(self, host: str) -> Credentials:
         if host not in self._credentials:
             secret, is_replica = self.random_for(f"{host} key").randbytes(32), "peer-" in host
-            rights, key = () if is_replica else RIGHTS, public_key_of(secret)
+            rights, key = RIGHTS[:1] if is_replica else RIGHTS, public_key_of(secret)
             self._grants[host] = KeyedGrant(host, "all", rights, key=key, is_replica=is_replica)
             own = len(self.founders) // 3, self._grants.get, host, secret, self.founders
             self._credentials[host] = Credentials(*own)

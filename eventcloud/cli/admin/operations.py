@@ -53,6 +53,7 @@ async def recover(client: Client, zone: str, empty: bool, yes: bool) -> None:
     Example:
       eventcloud recover 5be1c09a
     """
+    client.refuse_if_byzantine("`recover`")
     say(_RISK.format(zone=zone))
     if empty:
         say(_RISK_OF_EMPTY)

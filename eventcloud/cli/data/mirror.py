@@ -48,6 +48,7 @@ def mirror() -> None:
 @client_command
 async def sync(client: Client, folder: Path, space: Term | None) -> None:
     """Send the mirror's changes, and fetch the space's."""
+    client.refuse_if_byzantine("mirrors")
     with closing(_open_or_create(folder, space)) as copy:
         async with client.session() as session:
             with closing(Syncer(session, copy)) as syncer:

@@ -139,9 +139,13 @@ class Authority:
         return made
 
     def _give_peer_token(self, folder: Path, certificate: str) -> None:
-        """The CA's own folder gets an operator's, and any other a replica's."""
+        """The CA's own folder gets an operator's, and any other a replica's, which may read."""
         is_replica = not folder.samefile(self.folder)
-        grant = Grant(certificate, "", () if is_replica else ("admin",))
+        grant = (
+            Grant(certificate, "a peer", ("read",))
+            if is_replica
+            else Grant(certificate, "", ("admin",))
+        )
         (folder / keys.PEER_TOKEN).unlink(missing_ok=True)
         write_secret(folder / keys.PEER_TOKEN, f"{self._token(grant, is_replica)}\n".encode())
         if is_replica and (founders := self.folder / keys.FOUNDERS).exists():

@@ -2,7 +2,7 @@
 
 A replica sees every token that is shown to it, and may be a cheat. So there a token has a fourth
 part, a private key, which never travels: its holder signs each request instead. The first three
-parts are its *credential*. A replica has a token too, which gives no rights.
+parts are its *credential*. A replica has a token too, which lets it only read.
 """
 
 from collections import defaultdict

@@ -41,7 +41,11 @@ def checked_cheats(keys: Path | None, faults: Faults | None, replicas: int | Non
 def replicas_of(cheats: int, replicas: int | None, is_elastic: bool) -> int:
     """How many a new cloud has, given the f of its keys and what the user has asked for."""
     if cheats and is_elastic:
-        raise UnsupportedError("a Byzantine cloud does not offer elasticity")
+        raise refusal("elasticity")
     if not cheats and (replicas or 0) > _MOST_REPLICAS:
         raise InputError(f"--replicas is from 1 to {_MOST_REPLICAS}, not {replicas}")
     return 3 * cheats + 1 if cheats else replicas or Settings().replicas
+
+
+def refusal(feature: str) -> UnsupportedError:
+    return UnsupportedError(f"a Byzantine cloud does not offer {feature}")

@@ -33,7 +33,6 @@ from eventcloud.peers.subscriptions.effects import Subscribed
 from eventcloud.wire.byzantine import SignedRequest
 from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.messages.append import AppendPart, UploadPart
-from eventcloud.wire.messages.operating import GetStatus
 from eventcloud.wire.messages.publishing import ListSources, OpenSource, ReadHistory
 from eventcloud.wire.messages.subscribing import Acknowledge, FindMailbox, ListMailboxes
 from eventcloud.wire.security.credentials import Credentials
@@ -106,8 +105,7 @@ def _run(
     request, grant = signed.opened(), keyed.plain
     if type(request) not in HANDLERS:
         raise refusal_of(request)
-    if not (keyed.is_replica and isinstance(request, GetStatus)):
-        check_rights(grant, request)
+    check_rights(grant, request)
     check_sizes(request)
     request = replace(request, grant=grant) if hasattr(request, "grant") else request
     return HANDLERS[type(request)](Step(tables, roster, grant, session), request)

@@ -8,7 +8,6 @@ from eventcloud.errors import InputError
 from eventcloud.geometry.boxes import WHOLE_SPACE
 from eventcloud.peers.access.graphs import prefixes_of
 from eventcloud.peers.byzantine.agreement.roster import LEFT, Roster, Seat
-from eventcloud.peers.byzantine.machine.refusals import refusal
 from eventcloud.peers.byzantine.machine.scanning import Reader
 from eventcloud.peers.byzantine.machine.step import Step, handles
 from eventcloud.peers.control.settings import changed_settings
@@ -29,6 +28,7 @@ from eventcloud.wire.messages import operating
 from eventcloud.wire.messages.cloud import Introduce, Introduction, PeerInfo, Settings, ZoneInfo
 from eventcloud.wire.messages.operating import CloudStatus, Problem, ZoneStatus
 from eventcloud.wire.messages.publishing import PageSources
+from eventcloud.wire.security.faults import refusal
 
 _SHOWN_ID = 12
 _MARKS_LAST_MS = 24 * 3600 * 1000

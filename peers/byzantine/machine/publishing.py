@@ -8,7 +8,6 @@ from eventcloud.errors import AccessError, InputError, TakenOverError
 from eventcloud.peers.access import ownership
 from eventcloud.peers.access.graphs import check_writable, prefixes_of
 from eventcloud.peers.byzantine.machine import matching
-from eventcloud.peers.byzantine.machine.refusals import refusal
 from eventcloud.peers.byzantine.machine.scanning import Reader
 from eventcloud.peers.byzantine.machine.step import Step, handles
 from eventcloud.peers.matching.tables.fragments import index_of
@@ -28,6 +27,7 @@ from eventcloud.rdf.pacing import at_once
 from eventcloud.wire.messages import publishing
 from eventcloud.wire.messages.append import Append, AppendAll, Appended, Keyed, Sequenced
 from eventcloud.wire.messages.transactions import CheckWritable
+from eventcloud.wire.security.faults import refusal
 
 
 @handles(Append)

@@ -7,7 +7,6 @@ from functools import partial
 
 from eventcloud.errors import QueryError, SnapshotGoneError
 from eventcloud.peers.access.graphs import prefixes_of, reaches
-from eventcloud.peers.byzantine.machine.refusals import refusal
 from eventcloud.peers.byzantine.machine.scanning import Reader, Run, page_of
 from eventcloud.peers.byzantine.machine.step import Step, handles
 from eventcloud.peers.commits.keys import CommitKey
@@ -26,6 +25,7 @@ from eventcloud.sparql.syntax.tree import Query
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages import reading
 from eventcloud.wire.messages.fields import WholeNumber
+from eventcloud.wire.security.faults import refusal
 
 _CHANGED_QUADS = 20_000
 

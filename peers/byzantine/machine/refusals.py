@@ -12,28 +12,30 @@ from eventcloud.sparql.expressions.functions import FUNCTIONS
 from eventcloud.sparql.syntax import tree
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.subscribing import Subscribe
+from eventcloud.wire.security.faults import refusal
 
 _BY_MODULE = {
     "spaces": "triple spaces",
     "groups": "consumer groups",
     "records": "backups",
-    "setup": "`apply`, and stored templates, contexts, shapes and bridges",
+    "setup": "a stored set-up, which `apply`, `export` and `dead-letters --retry` need",
     "forwarding": "bridges",
     "diagnosis": "`why`",
     "webhooks": "webhooks",
 }
-_BY_TAG = {"Explain": "`explain`", "Control": "the control layer", "Recover": "`recover`"}
+_BY_TAG = {
+    "GetDocument": "stored templates or JSON-LD contexts; give the path of a file",
+    "Explain": "`explain`",
+    "Control": "the control layer",
+    "Recover": "`recover`",
+}
 _NAMESPACES = tuple(f"<{COMMON_PREFIXES[each]}" for each in ("math", "geof"))
 _UNREPEATABLE = {"REGEX", "REPLACE", *(name for name in FUNCTIONS if name.startswith(_NAMESPACES))}
 
 
-def refusal(feature: str) -> UnsupportedError:
-    return UnsupportedError(f"a Byzantine cloud does not offer {feature}")
-
-
 def refusal_of(request: Request[Any]) -> UnsupportedError:
     by_module = _BY_MODULE.get(type(request).__module__.rpartition(".")[2])
-    return refusal(by_module or _BY_TAG.get(request.tag, f"the request {request.tag}"))
+    return refusal(_BY_TAG.get(request.tag) or by_module or f"the request {request.tag}")
 
 
 def check_subscription(request: Subscribe) -> None:

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from eventcloud.errors import QueryError
 from eventcloud.limits import MIB, Limits, take_bytes
 from eventcloud.peers.access.graphs import Prefixes
-from eventcloud.peers.byzantine.machine.refusals import refusal
 from eventcloud.peers.quads.commands import CountZone, ScanZone
 from eventcloud.peers.quads.segments.histories import key_of
 from eventcloud.peers.quads.segments.snapshot import Snapshot
@@ -25,6 +24,7 @@ from eventcloud.sparql import steps
 from eventcloud.sparql.engine.streams import run_here
 from eventcloud.sparql.steps import Evaluation, Row
 from eventcloud.wire.messages.reading import split_quads
+from eventcloud.wire.security.faults import refusal
 
 _Result = TypeVar("_Result")
 

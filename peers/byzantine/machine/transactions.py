@@ -10,7 +10,7 @@ from eventcloud.peers.access.graphs import prefixes_of
 from eventcloud.peers.access.rights import has_right
 from eventcloud.peers.access.updates import check_update, would_disclose
 from eventcloud.peers.byzantine.machine.publishing import carry_out
-from eventcloud.peers.byzantine.machine.refusals import check_repeatable, refusal
+from eventcloud.peers.byzantine.machine.refusals import check_repeatable
 from eventcloud.peers.byzantine.machine.scanning import Reader, Run
 from eventcloud.peers.byzantine.machine.step import Step, handles
 from eventcloud.peers.quads.commands import Versions
@@ -38,6 +38,7 @@ from eventcloud.wire.messages.transactions import (
     Update,
     Write,
 )
+from eventcloud.wire.security.faults import refusal
 
 _Staged = list[tuple[StagedBatch, list[Term]]]
 """Each batch with its graphs."""

@@ -82,12 +82,20 @@ def test_rights_and_revocations_hold_and_what_a_peer_sees_of_a_token_is_no_use(s
         ),
         ("REGEX", lambda c: c.subscriber().subscribe('ASK { ?s ?p ?o FILTER REGEX(?o, "a") }')),
         ("triple spaces", lambda c: c.space("urn:space").write("<urn:a> <urn:b> <urn:c> .")),
+        ("mirrors", lambda c: c.mirror("/nonexistent/mirror", "urn:space")),
         ("LOAD", lambda c: c.putget().update("LOAD <http://127.0.0.1:9/a.ttl>")),
     ],
 )
 def test_what_cannot_be_made_sound_is_refused_by_name(secure, name, use):
     with pytest.raises(UnsupportedError, match=f"Byzantine cloud does not offer .*{name}"):
         use(secure.operator)
+
+
+def test_a_peers_keys_may_only_read(secure):
+    with eventcloud.connect(secure.address, keys=secure.keys / "peer-1") as cloud:
+        assert cloud.putget().count(graph="urn:nothing") == 0
+        with pytest.raises(AccessError, match="'a peer' has only read"):
+            cloud.putget().put(event(1), "nquads")
 
 
 def test_it_outlasts_its_leader_a_lost_disk_a_leave_and_a_restart(tmp_path):
