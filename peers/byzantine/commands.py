@@ -17,6 +17,7 @@ class Position(Message, frozen=True):
     executed: WholeNumber = 0
     retired: str = ""
     """Why the peer that asked counts no more, if it does not."""
+    incarnation: str = ""
 
 
 class Probed(Message, frozen=True):

@@ -193,9 +193,8 @@ class ByzantinePeer:
     def _probed(self, caller: PeerId, probe: Probe) -> Probed:
         self.links.learn([probe.card])
         roster, executed = self.chain.roster, self.execution.height
-        position = Position(
-            roster.height, self.chain.first, executed, roster.retired.get(caller, "")
-        )
+        retired, incarnation = roster.retired.get(caller, ""), self.chain.incarnation
+        position = Position(roster.height, self.chain.first, executed, retired, incarnation)
         cards = list(self.links.cards.signed.values()) if probe.wants_cards else []
         return Probed(position, self._environment.now_ms(), cards)
 

@@ -9,8 +9,9 @@ from typing import NoReturn
 import trio
 
 from eventcloud.peers.byzantine.agreement.messages import Report
+from eventcloud.peers.byzantine.agreement.roster import Seat
 from eventcloud.peers.byzantine.execution import Execution
-from eventcloud.peers.byzantine.links import Links
+from eventcloud.peers.byzantine.links import Links, PeerLink
 from eventcloud.peers.byzantine.log import ByzantineLog
 from eventcloud.peers.byzantine.pushing import Pusher
 from eventcloud.waiting import nap
@@ -34,7 +35,9 @@ async def keep_reporting(
         last = seats[me].report if me in seats else None
         if chain.pace.take_slowness(roster.leaders[0]):
             slow = roster.leaders[0]
-        reached = {peer: link.measured for peer, link in up.items() if peer in seats}
+        reached = {
+            peer: link.measured for peer, link in up.items() if _is_back(seats.get(peer), link)
+        }
         known = last and (last.incarnation, last.address, last.links.keys())
         is_news = slow or known != (chain.incarnation, address, reached.keys())
         is_current = execution.is_open and execution.height > roster.height - _LAG_BLOCKS
@@ -48,3 +51,10 @@ async def keep_reporting(
             lapsed = await pusher.lapsed(passed_s)
             chain.announce(Report(chain.incarnation, address, reached, away, slow, lapsed))
             passed_s, slow = 0.0, ""
+
+
+def _is_back(seat: Seat | None, link: PeerLink) -> bool:
+    """A peer that has lost its disk has no vote until it has caught up, and reported."""
+    if seat is None or seat.report is None:
+        return seat is not None
+    return seat.report.incarnation == link.position.incarnation

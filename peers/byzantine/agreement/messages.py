@@ -126,7 +126,7 @@ class Report(Request[None], frozen=True):
     incarnation: Short
     address: Short
     links: dict[PeerId, Link]
-    """To the peers that it reaches."""
+    """To the peers that it reaches, unless they have a disk that the roster does not know."""
     away: list[PeerId]
     """Those that it has not reached for `rebuild_after_s`."""
     slow: PeerId

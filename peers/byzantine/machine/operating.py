@@ -1,5 +1,6 @@
 """Answers requests about the cloud itself, and deletes what has grown too old."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -66,14 +67,11 @@ def status(step: Step, _: operating.GetStatus) -> Later[CloudStatus]:
     return Later(work)
 
 
-def _problems(roster: Roster) -> list[Problem]:
-    return [
-        Problem("copies", f"peer {shown_id(each.id)} {cause}; {advice}", (shown_id(each.id),))
-        for each in roster.members
-        if not roster.is_up(each.id)
-        for cause in [roster.retired.get(each.id, "is out of reach")]
-        for advice in ["start it, or a spare" if each.id not in roster.retired else "add a peer"]
-    ]
+def _problems(roster: Roster) -> Iterator[Problem]:
+    for peer in (each.id for each in roster.members if not roster.is_up(each.id)):
+        why = roster.retired.get(peer)
+        cause = f"{why}; add a peer" if why else "is out of reach, or still catching up"
+        yield Problem("copies", f"peer {shown_id(peer)} {cause}", (shown_id(peer),))
 
 
 @handles(operating.FindPeer)

@@ -4,9 +4,13 @@ Which seed shows a bug changes with the code, so each of those tests searches a 
 """
 
 import pytest
+import trio
 
 from eventcloud.peers.byzantine.agreement.roster import Roster
 from eventcloud.simulations.byzantine.scenario import run_seed
+from eventcloud.simulations.byzantine.world import ByzantineWorld, replica_on
+from eventcloud.simulations.world import run_simulation
+from eventcloud.wire.messages.operating import GetStatus
 from eventcloud.wire.security.credentials import Tally
 
 
@@ -15,6 +19,26 @@ def test_every_promise_holds(seed):
     result = run_seed(seed)
     assert result.failure is None
     assert result.counts["workload"]["notifications"]
+
+
+def test_a_peer_that_has_lost_its_disk_counts_as_down_until_it_can_vote():
+    async def scenario(world):
+        await world.start_cloud()
+        other, _, _, wiped = world.machines
+        wiped.crash()
+        wiped.disk.wipe()
+        await wiped.start()
+        chain = replica_on(wiped).chain
+        chain.announce = lambda _: None  # as while it takes a large checkpoint
+        await trio.sleep(5)
+        async with world.session() as session:
+            assert not (await session.call(GetStatus())).settled
+            del chain.announce
+            await world.until_healthy()
+            other.crash()
+            assert await session.call(GetStatus())
+
+    run_simulation(1, scenario, kind=ByzantineWorld)
 
 
 def lower_the_quorum(patch):
