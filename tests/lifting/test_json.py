@@ -79,7 +79,7 @@ def shown(quads):
         ("21.5,60", "{1}, {2}", ["21.5", "60"]),
         ("[21.5,60]", "{0}, {1}", ["21.5", "60"]),
         ("t;v\n1710495000;1,5", '"{t}"^^xsd:dateTime, {v}', [TIME, "1.5"]),
-        (gzip.compress(b'{"v": 1}'), "{v}", ["1"]),
+        (gzip.compress(b'{"v": 1}', mtime=0), "{v}", ["1"]),
         ('{"v": 215}', "{= {v} / 10}, {= ?v > 3}, {= ?w + 1}", ["21.5", "true"]),
         ('{"v": "ON"}', '"{= IF({v} = "ON", "{a}", 0)}"@en, "{= UCASE("a}")}"', ['"A}"']),
         ('{"t": 1710494940}', '{= "{t}"^^xsd:dateTime + "PT1M"^^xsd:duration}', [TIME]),
@@ -172,7 +172,7 @@ def lifted(tmp_path):
         LINES.replace("\n", "\n\ufeff").encode("utf-16"),
         LINES.replace('"d"', '"e": nan, "d"'),
         json.dumps(READINGS, indent=2).encode("utf-8-sig"),
-        gzip.compress(json.dumps(READINGS).encode()),
+        gzip.compress(json.dumps(READINGS).encode(), mtime=0),
     ],
 )
 def test_a_file_is_read_however_it_was_saved(lifted, content):
