@@ -299,7 +299,8 @@ class Peer:
         boxes: list[Box] = []
         while True:
             with suppress(UnavailableError):
-                if not (boxes := await boxes_naming(self.router, directory.me.id, boxes)):
+                asked = [*boxes, *self.replicas.boxes]
+                if not (boxes := await boxes_naming(self.router, directory.me.id, asked)):
                     break
             await trio.sleep(LOOK_EVERY_S)
         log.info("left the cloud")
@@ -423,4 +424,5 @@ class Peer:
     async def _begin_leaving(self, _: BeginLeaving) -> list[Box]:
         if not self.directory.me.leaving:
             self.directory.announce(replace(self.directory.me, leaving=True))
-        return [zone.box for zone in self.directory.naming(self.directory.me.id)]
+        named = self.directory.naming(self.directory.me.id)
+        return [*self.replicas.boxes, *(zone.box for zone in named)]

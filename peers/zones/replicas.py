@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 import trio
 
 from eventcloud.errors import DamageError
+from eventcloud.geometry.boxes import Box, box_of
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.raft.log import Position
@@ -84,6 +85,12 @@ class Replicas:
     @property
     def has_any(self) -> bool:
         return bool(self._running or self.withheld)
+
+    @property
+    def boxes(self) -> list[Box]:
+        """Of every zone that it has a copy of. After a start, the directory may not know them."""
+        states = *(each.replica.state for each in self._running.values()), *self.withheld.values()
+        return [box_of(each.cuts) for each in states]
 
     def get(self, zone: ZoneId) -> Replica | None:
         return self._running[zone].replica if zone in self._running else None
