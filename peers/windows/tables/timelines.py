@@ -55,7 +55,7 @@ def hold(
     arrival, size_bytes = timeline.arrivals, timeline.held_bytes
     dropped = {"late": timeline.late, "untimed": timeline.untimed, "future": timeline.future}
     clock_ms, rewound, last_dropped = timeline.clock_ms, timeline.rewound, timeline.last_dropped
-    is_current = not tables.is_format_2_entry
+    is_current, newest = not tables.is_format_2_entry, timeline.newest
     for event in events:
         assert event.times_ms is not None
         (published_ms, time_ms), encoded = event.times_ms, event.encoded
@@ -74,6 +74,8 @@ def hold(
             frontier = Frontier(
                 max(shown_ms, frontier.time_ms) if frontier else shown_ms, published_ms
             )
+        elif timing.time_property and encoded and (newest is None or shown_ms > newest.time_ms):
+            newest = Frontier(shown_ms, published_ms)  # or its window might never close
         if not encoded:
             continue
         closed_ms = (
@@ -100,10 +102,10 @@ def hold(
     tables.db.change_many(_HEARD, 4, heard)
     if frontier:
         _save_frontier(tables, mailbox, source, frontier, timing)
-        timeline = replace(timeline, newest=max(frontier, timeline.newest or frontier))
+        newest = max(frontier, newest or frontier)
     if is_current:
         timeline = replace(timeline, clock_ms=clock_ms, rewound=rewound, last_dropped=last_dropped)
-    return replace(timeline, arrivals=arrival, held_bytes=size_bytes, **dropped)
+    return replace(timeline, arrivals=arrival, held_bytes=size_bytes, newest=newest, **dropped)
 
 
 def following_clock(tables: Tables, mailbox: str, timing: Timing, timeline: Timeline) -> Timeline:

@@ -240,3 +240,16 @@ def test_a_latest_graph_has_one_subscription(site):
         site.subscribe(query, replace=True, **options)
     with pytest.raises(eventcloud.InputError, match="another subscription keeps"):
         site.cloud.subscriber().subscribe(site.prefix + query, name=f"{site.name}2", **options)
+
+
+def test_the_window_of_a_recordings_last_reading_closes_though_an_update_brought_it(site):
+    options = {"window": "1h", "time_property": site.at, "source_idle": "1s"}
+    site.subscribe(MEANS, publish_as=f"{site.name}-means", **options)
+    site.publish(("hall", 10, "08:10"))
+    wait_until(lambda: site.rows(STORED_MEANS) == [("hall", "8", "10.0")])
+    site.cloud.putget().update(
+        f"""{site.prefix} DELETE {{ GRAPH :e1 {{ ?o ?p ?v }} }}
+        INSERT {{ GRAPH :e1 {{ :later ?p ?new }} }} WHERE {{ GRAPH :e1 {{ ?o ?p ?v }}
+        BIND(IF(?p = {site.at}, "2026-01-01T13:10:00Z"^^xsd:dateTime, ?v) AS ?new) }}"""
+    )
+    wait_until(lambda: ("hall", "13", "10.0") in site.rows(STORED_MEANS))
