@@ -22,6 +22,7 @@ from msgspec.structs import replace
 
 from eventcloud.durations import show_roughly
 from eventcloud.errors import Error
+from eventcloud.geometry.boxes import WHOLE_SPACE, uncovered
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.router import Router
 from eventcloud.waiting import nap, task_group
@@ -171,8 +172,10 @@ class CloudClock:
 
         Where few are up, those that are down count too, so that no minority decides.
         """
-        directory = self._directory
-        named = {peer for zone in directory.nearby() for peer in zone.peers} or set(directory.peers)
+        directory, zones = self._directory, self._directory.nearby()
+        named = {peer for zone in zones for peer in zone.peers}
+        if named <= {directory.me.id} and uncovered([WHOLE_SPACE], (zone.box for zone in zones)):
+            named = set(directory.peers)  # it is not alone, but has yet to hear of its neighbours
         others = named - {directory.me.id, *directory.barred}
         return sorted(others, key=lambda peer: (not self._links.is_up(peer), peer))[:_OTHER_CLOCKS]
 

@@ -204,3 +204,13 @@ async def test_a_step_that_only_a_lost_peer_saw_does_not_hold_up_expiry(world):
     directory.learn_settings(with_fields(directory.settings, clock_steps=(step,)))
     await trio.sleep(60)
     assert 1000 * clock.now_s() - clock.cutoff_ms(10) < 11_000
+
+
+@simulated
+async def test_a_peer_that_has_not_heard_of_its_neighbours_does_not_think_it_is_alone(world):
+    await world.start_cloud(3, Settings(replicas=1))
+    peer = world.machines[2].peer
+    peer.directory.nearby = lambda: list(peer.directory.hosted.values())  # as after a start
+    world.machines[2].skew_s = -8 * DAY_S
+    await peer.clock.compare()
+    assert abs(peer.clock.now_s() - START_OF_TIME_S - trio.current_time()) < 1
