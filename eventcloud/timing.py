@@ -57,7 +57,7 @@ class Timing(Struct, frozen=True, array_like=True):
     @property
     def takes_corrections(self) -> bool:
         """Whether it follows a write that mends or deletes an event. Others ignore removals."""
-        return self.kind == "latest" or (self.kind == "window" and bool(self.time_property))
+        return self.kind == "latest" or bool(self.time_property and not self.key)
 
     def is_future(self, time_ms: int, now_ms: int) -> bool:
         """Whether an event's time is further ahead than clocks and lateness can explain."""

@@ -33,11 +33,12 @@ class EmitWindowResults(Request[bool], frozen=True):
     """The arrivals of the held events that are no longer needed."""
     notifications: list[OutgoingNotification]
     late: int = 0
-    """How many of the events were late for their keys."""
+    """How many of the events the operator found to be late."""
     last_late: tuple[str, int] | None = None
     reported: tuple[int, int, int] | None = None
     upgraded_ms: int | None = None
-    """These two are for the `Timeline`."""
+    released_corrections: int = 0
+    """These three are for the `Timeline`."""
 
 
 class ExpectKeys(Request[None], frozen=True):

@@ -62,9 +62,8 @@ class WindowEvaluator:
         assert isinstance(plan, JoinPlan | KeyedPlan)
         self._leadership = leadership
         self._subscription = state.subscription
-        self._operator = operator_of(
-            plan, timeline.released, state.created_ms, _upgraded_ms(timeline)
-        )
+        released = timeline.released - timeline.released_corrections
+        self._operator = operator_of(plan, released, state.created_ms, _upgraded_ms(timeline))
         self._template = template_for(state.subscription)
         self._lineages = LineageTracker()
         self._steps = timeline.steps
@@ -273,8 +272,9 @@ class WindowEvaluator:
         waiting, late = self._operator.waiting, self._operator.late
         progress = self._steps, self._cursor, self._reached_ms, self._taken - waiting
         drops = len(late), late[-1] if late else None, reported, self._upgraded_ms
+        corrections, self._operator.released_corrections = self._operator.released_corrections, 0
         command = EmitWindowResults(
-            self._subscription.id, *progress, released, self._notifications, *drops
+            self._subscription.id, *progress, released, self._notifications, *drops, corrections
         )
         self._notifications, self._notification_bytes = [], 0
         self._taken, self._operator.late = waiting, []

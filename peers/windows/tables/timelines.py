@@ -6,7 +6,7 @@ had got.
 
 With a key, only the key's own time can make an event late, and the operator knows that. So an event
 that is behind its source is held at the earliest time that is still open, with its own time in the
-`window` of its stored form.
+`window` of its stored form. So is a correction, whose event may still be in an open window.
 """
 
 from contextlib import closing
@@ -21,7 +21,7 @@ from eventcloud.peers.storage.sql import (
 )
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
-from eventcloud.peers.windows.commands import EmitWindowResults
+from eventcloud.peers.windows.commands import EmitWindowResults, VersionedNotification
 from eventcloud.timing import Timing
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.subscribing import MailboxState, StoredNotification
@@ -30,6 +30,7 @@ from eventcloud.wire.messages.timeline import CLOCK_SLACK_MS, Frontier, Timeline
 _PAGE_EVENTS = 4000
 _FRONTIER_KEPT_MS = 24 * 3600 * 1000
 _ARRIVALS = "FROM ({values}) CROSS JOIN held ON (mailbox, arrival) = (column1, column2)"
+_HOLD = "INSERT INTO held {values}"
 _HEARD = """INSERT INTO expected {values} ON CONFLICT (mailbox, key)
     DO UPDATE SET time_ms = excluded.time_ms, is_settled = 1 WHERE NOT is_settled"""
 
@@ -74,14 +75,13 @@ def hold(
             frontier = Frontier(
                 max(shown_ms, frontier.time_ms) if frontier else shown_ms, published_ms
             )
-        elif timing.time_property and encoded and (newest is None or shown_ms > newest.time_ms):
-            newest = Frontier(shown_ms, published_ms)  # or its window might never close
+        elif timing.time_property and encoded and (newest is None or shown_ms >= newest.time_ms):
+            newest = Frontier(shown_ms + 1, published_ms)  # or it might wait for ever
         if not encoded:
             continue
-        closed_ms = (
-            timing.closed_by(frontier.time_ms - timing.lateness_ms) if frontier else shown_ms
-        )
-        place_ms = max(closed_ms, timeline.watermark_ms)
+        place_ms = timeline.watermark_ms
+        if frontier:
+            place_ms = max(place_ms, timing.closed_by(frontier.time_ms - timing.lateness_ms))
         if is_current and timing.key:
             if (place_ms := max(place_ms, shown_ms)) != time_ms:
                 encoded = encode(
@@ -91,6 +91,10 @@ def hold(
                 turn_ms = min(place_ms + timing.lateness_ms, published_ms)
                 frontier = Frontier(max(frontier.time_ms, turn_ms), published_ms)
             time_ms = place_ms
+        elif event.corrects:
+            tables.db.change_many(_HOLD, 5, rows)  # among which its event may be
+            rows = []
+            time_ms, encoded = _placed_correction(tables, mailbox, encoded, time_ms, place_ms)
         if time_ms < place_ms:
             dropped["late"] += 1
             last_dropped = source, event.sequence
@@ -98,7 +102,7 @@ def hold(
             arrival, size_bytes = arrival + 1, size_bytes + len(encoded)
             rows += (mailbox, arrival, time_ms, 0, with_checksum(encoded))
             heard += (mailbox, event.key, time_ms, 1) if state.subscription.options.expect else ()
-    tables.db.change_many("INSERT INTO held {values}", 5, rows)
+    tables.db.change_many(_HOLD, 5, rows)
     tables.db.change_many(_HEARD, 4, heard)
     if frontier:
         _save_frontier(tables, mailbox, source, frontier, timing)
@@ -106,6 +110,21 @@ def hold(
     if is_current:
         timeline = replace(timeline, clock_ms=clock_ms, rewound=rewound, last_dropped=last_dropped)
     return replace(timeline, arrivals=arrival, held_bytes=size_bytes, newest=newest, **dropped)
+
+
+def _placed_correction(
+    tables: Tables, mailbox: str, encoded: bytes, own_ms: int, earliest_ms: int
+) -> tuple[int, bytes]:
+    """The time at which to hold a correction, and its stored form.
+
+    It goes before its event if it can, so that the old value is never used, and otherwise at the
+    earliest open time. It keeps its own, and is late, only if no event of that time is held.
+    """
+    stored = decode(encoded, VersionedNotification)
+    sql = "SELECT 1 FROM held WHERE mailbox = ? AND time_ms IN (?2 - 1, ?2) AND NOT released"
+    if not stored.removed or (own_ms < earliest_ms and not tables.db.scalar(sql, mailbox, own_ms)):
+        return own_ms, encoded
+    return max(own_ms - 1, earliest_ms), encode(replace(stored, window=(own_ms, own_ms)))
 
 
 def following_clock(tables: Tables, mailbox: str, timing: Timing, timeline: Timeline) -> Timeline:
@@ -182,6 +201,7 @@ def after_step(tables: Tables, timeline: Timeline, command: EmitWindowResults) -
         last_dropped=command.last_late or timeline.last_dropped,
         reported=command.reported or timeline.reported,
         upgraded_ms=command.upgraded_ms,
+        released_corrections=timeline.released_corrections + command.released_corrections,
     )
 
 

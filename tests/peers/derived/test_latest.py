@@ -1,6 +1,5 @@
 """`latest`, `expect` and roll-ups under crashes and expiry, on the simulator."""
 
-import re
 from random import Random
 
 import pytest
@@ -8,32 +7,14 @@ import trio
 
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.admin.backup import backup, restore
-from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.store import concatenate
 from eventcloud.proxies.subscribing.recompute import recompute
 from eventcloud.simulations.world import run_simulation
-from eventcloud.sparql.continuous.builtins import time_term
-from eventcloud.wire.messages.reading import SparqlText
+from tests.peers.readings import READING, event, mend_at_random, publish
 from tests.peers.simulated import Client, simulated
-
-READING = "?o <urn:by> ?s ; <urn:v> ?v"
-
-
-def event(number, sensor, time_ms):
-    facts = {"by": f"<urn:s:{sensor}>", "v": f'"{number}"', "at": time_term(time_ms)}
-    return [(f"<urn:o:{number}>", f"<urn:{p}>", o, f"<urn:e:{number}>") for p, o in facts.items()]
-
 
 LATEST = {"key": "s", "latest": "urn:now", "time_property": "urn:at"}
 STATE = f"CONSTRUCT {{ [] <urn:of> ?s ; <urn:now> ?v }} {{ {READING} }}"
-
-
-async def publish(session, events, source="source", pause_s=0):
-    stream = Source(session, source)
-    for each in events:
-        await stream.submit(Publication.of(each, [], session.limits))
-        await trio.sleep(pause_s)
-    await stream.flush()
 
 
 async def current(client):
@@ -151,28 +132,6 @@ async def test_one_that_has_ended_is_listed_with_its_cause(world):
         assert "mailbox_bytes" in failing["error"]
 
 
-def edit(number, predicate, old, new):
-    quad = f"GRAPH <urn:e:{number}> {{ <urn:o:{number}> <urn:{predicate}>"
-    return f"DELETE DATA {{ {quad} {old} }} }}; INSERT DATA {{ {quad} {new} }} }}"
-
-
-async def mend_at_random(client, random, stored, number):
-    """Deletes that reading, changes its value or dates it back; in `stored` too."""
-    sensor, time_ms, value = stored[number]
-    match random.randrange(3):
-        case 0:
-            del stored[number]
-            await client.store.delete((None, None, None, f"<urn:e:{number}>"))
-        case 1:
-            stored[number] = sensor, time_ms, value + 1000
-            text = edit(number, "v", f'"{value}"', f'"{value + 1000}"')
-            await client.store.update(SparqlText(text, "update"))
-        case 2:
-            stored[number] = sensor, (new_ms := time_ms - random.randrange(1, 30_000)), value
-            text = edit(number, "at", time_term(time_ms), time_term(new_ms))
-            await client.store.update(SparqlText(text, "update"))
-
-
 @pytest.mark.parametrize("query", [STATE, STATE.replace("?v }", "?v ; <urn:at> ?t }")])
 @pytest.mark.parametrize("seed", range(2))
 def test_the_latest_graph_falls_back_when_readings_are_deleted_or_dated_back(seed, query):
@@ -220,53 +179,3 @@ async def test_a_latest_value_outlives_its_readings_expiry(world):
         await trio.sleep(300)
         assert await client.store.count((None, "<urn:v>", None, None)) == 0
         assert await current(client) == {"<urn:s:1>": '"7"'}
-
-
-@pytest.mark.parametrize("step", ["10m", "5m"])
-@pytest.mark.parametrize("seed", range(2))
-def test_an_open_window_counts_its_readings_as_they_were_corrected(seed, step):
-    random, start_ms = Random(seed), 10**12 // 600_000 * 600_000
-    stored = {n: (n % 3, start_ms + 200_000 + 1000 * (n // 2), n) for n in range(20)}
-    query = f"""SELECT ?s (COUNT(*) AS ?n) (SUM(xsd:integer(?v)) AS ?sum) {{ {READING} }}
-        GROUP BY ?s ORDER BY ?s"""
-
-    async def run(world):
-        await world.start_cloud(3)
-        async with world.session() as session:
-            client = Client(session)
-            options = {"window": "10m", "step": step, "time_property": "urn:at"}
-            inbox = await client.subscribe(query, name="sums", source_idle="10m", **options)
-            source = Source(session, "source")
-            for n, each in stored.items():
-                await source.submit(Publication.of(event(n, *each[:2]), [], session.limits))
-            await source.flush()
-            for _ in range(15):
-                await mend_at_random(client, random, stored, random.choice(list(stored)))
-            for n, ms in (100, 300_000), (101, 3_600_000):
-                await source.submit(Publication.of(event(n, 9, start_ms + ms), [], session.limits))
-                await source.flush()
-                await trio.sleep(2)
-                (machine := random.choice(world.members)).crash()
-                await machine.start()
-            for _ in range(1 if step == "10m" else 2):
-                rows = (await client.listener.next(inbox, 30)).rows
-                found = [[int(re.search(r"\d+", cell)[0]) for cell in row] for row in rows]
-                values = [[v for s, _, v in stored.values() if s == n] for n in range(3)]
-                assert found[:3] == [[n, len(each), sum(each)] for n, each in enumerate(values)]
-
-    run_simulation(seed, run)
-
-
-@simulated
-async def test_a_graph_that_is_overwritten_with_each_reading_keeps_them_all_in_a_window(world):
-    await world.start_cloud(1)
-    async with world.session() as session:
-        client, source = Client(session), Source(session, "source")
-        query, start_ms = "SELECT ?v { ?o <urn:v> ?v } ORDER BY ?v", 10**12 // 60_000 * 60_000
-        inbox = await client.subscribe(query, window="1m", time_property="urn:at")
-        for value, second in (1, 0), (2, 20), (3, 10), (4, 10), (5, 60):
-            facts = {"v": f'"{value}"', "at": time_term(start_ms + 1000 * second)}
-            quads = [("<urn:o>", f"<urn:{p}>", o, "<urn:state>") for p, o in facts.items()]
-            limits = session.limits
-            await source.submit(Publication.of(quads, [], limits, replacing=["<urn:state>"]))
-        assert (await client.listener.next(inbox, 30)).rows == [('"1"',), ('"2"',), ('"4"',)]

@@ -15,11 +15,11 @@ from typing import Literal
 
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.continuous.builtins import time_term
+from eventcloud.sparql.continuous.windows.joining import joining_operator
 from eventcloud.sparql.continuous.windows.operators import (
     Firing,
     TimedEvent,
     TimedOperator,
-    joining_operator,
 )
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan, TimedPlan
 from eventcloud.sparql.expressions.functions import OF_THE_WINDOW
