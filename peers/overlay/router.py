@@ -168,7 +168,11 @@ class Router:
                 tasks.start_soon(self._send, zone, share, scatter)
 
     async def _send(self, zone: ZoneInfo, share: C, scatter: _Scatter[C, Reply]) -> None:
-        """Retries one share with a backoff, until it is answered or the zone's box changes."""
+        """Retries one share with a backoff, until it is answered or the zone's box changes.
+
+        It never goes back to an older epoch, which a full directory may learn again from a replica
+        that lags: it would go to and fro with no pause.
+        """
         request = scatter.request_for(zone, share)
         if request is None:
             return
@@ -184,13 +188,15 @@ class Router:
                 return
             if trio.current_time() - failing_since > PATIENCE_S:
                 scatter.on_delay(self._unavailable(zone))
-            if self.directory.find(share.point) in (zone, None):
+            known = self.directory.find(share.point)
+            if known is None or known == zone or known.epoch < zone.epoch:
                 with trio.move_on_after(pause_s):
                     await self.directory.changed.wait()
                 pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
                 if pause_s == _LONGEST_PAUSE_S:
                     await self._relocate(zone, share.point)
-            zone = await self.find(share.point, scatter.on_delay)
+            found = await self.find(share.point, scatter.on_delay)
+            zone = zone if found.epoch < zone.epoch else found
         await self._spread(share, scatter)
 
     async def _try(self, zone: ZoneInfo, request: Request[Reply]) -> Reply:

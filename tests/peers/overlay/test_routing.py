@@ -174,3 +174,23 @@ def test_a_box_with_a_dead_zone_fails_by_that_zones_name():
     overlay.dead.add("z5")
     with pytest.raises(UnavailableError, match="zone z5 is unavailable"):
         run(overlay.routers["z0"].gather, lambda _: Survey())
+
+
+def test_a_request_pauses_while_replicas_disagree_on_whether_their_zone_has_split():
+    whole, other = (zone_at(cuts, f"half{n}") for n, cuts in enumerate(even_tiling(1)))
+    part = zone_at((*whole.cuts, default_cut(whole.cuts)), "part")
+    directory, calls = Directory(PeerInfo("me", "me:1", 1), max_shortcuts=1), []
+
+    class Disagreeing(Overlay):
+        async def call(self, peer, request, target=None):
+            await trio.sleep(0.001)
+            if isinstance(request, Locate):
+                raise ConnectionLostError
+            if trio.current_time() > 1:
+                return peer
+            calls.append(peer)
+            raise RedirectError(news=News([other, part if peer == whole.id else whole], []))
+
+    directory.learn(News([whole], []))
+    assert run(Router(directory, Disagreeing([])).ask, part.box.low, Survey()) == "part"
+    assert len(calls) < 20
