@@ -43,6 +43,7 @@ from eventcloud.peers.subscriptions.commands import Activate, Discard, Reinstall
 from eventcloud.peers.subscriptions.effects import Discarded, Subscribed, Unsubscribed
 from eventcloud.wire.messages import subscribing
 from eventcloud.wire.messages.diagnosis import GetHoldup
+from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wire.messages.subscribing import MailboxState, NotificationBatch, subscription_name
 from eventcloud.wire.messages.timeline import Timeline
 from eventcloud.wire.messages.webhooks import (
@@ -73,6 +74,10 @@ def state_of(tables: Tables, mailbox: str) -> MailboxState | None:
 
 def all_states(tables: Tables) -> list[MailboxState]:
     return tables.db.load_all(MailboxState, "SELECT state FROM mailboxes ORDER BY id")
+
+
+def unnamed_ids(tables: Tables) -> list[str]:
+    return tables.db.column(f"SELECT id FROM mailboxes WHERE name GLOB '{UNNAMED}*' ORDER BY id")
 
 
 @read(subscribing.FindMailbox, inline=True, rights=["subscribe"])
