@@ -29,7 +29,7 @@ from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.locating import KeysPath
 from eventcloud.proxies.connection.session import open_session
 from eventcloud.waiting import Signal, background_tasks, nap
-from eventcloud.wire.security.faults import Faults, cheats_tolerated, checked_cheats, replicas_of
+from eventcloud.wire.security.faults import Faults, cheats_and_replicas, cheats_tolerated
 
 log = logging.getLogger(__package__)
 
@@ -136,8 +136,9 @@ class Launcher:
     def _prepare_keys(self) -> None:
         if self.keys:
             provide_keys(self.keys, cheats_tolerated(self._faults, self._replicas))
-        self._cheats = checked_cheats(self.keys, self._faults, self._replicas)
-        replicas = replicas_of(self._cheats, self._replicas, bool(self._peer_range))
+        self._cheats, replicas = cheats_and_replicas(
+            self.keys, self._faults, self._replicas, bool(self._peer_range)
+        )
         if self._cheats and (self._least_peers or replicas) < replicas:
             raise InputError(f"this Byzantine cloud needs {replicas} peers, or more")
         if self._cheats:

@@ -15,7 +15,7 @@ from eventcloud.cli.servers import options
 from eventcloud.errors import InputError
 from eventcloud.proxies.connection.locating import secured
 from eventcloud.wire.messages.cloud import Settings
-from eventcloud.wire.security.faults import Faults, checked_cheats, replicas_of
+from eventcloud.wire.security.faults import Faults, cheats_and_replicas
 from eventcloud.wire.transport.addresses import parse_addresses
 from eventcloud.wire.transport.network import Environment
 
@@ -98,7 +98,7 @@ def peer(
     peer_range = options.checked_range(min_peers, max_peers)
     if bool(provisioner) != bool(peer_range) or (provisioner_options and not provisioner):
         raise InputError("an elastic peer needs both --provisioner and --max-peers")
-    replicas = replicas_of(checked_cheats(keys, faults, replicas), replicas, bool(peer_range))
+    _, replicas = cheats_and_replicas(keys, faults, replicas, bool(peer_range))
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy starts an idle thread per core
     from eventcloud.peers.config import PeerConfig
     from eventcloud.peers.control.elasticity.provisioner import Fleet, provisioner_named

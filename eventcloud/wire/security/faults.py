@@ -22,29 +22,29 @@ def cheats_tolerated(faults: Faults | None, replicas: int | None = None) -> int:
     return (replicas or _REPLICAS[0]) // 3 if faults == "byzantine" else 0
 
 
-def checked_cheats(keys: Path | None, faults: Faults | None, replicas: int | None) -> int:
-    """The f of those keys. Raises if the user has asked for anything else."""
-    cheats_tolerated(faults)
+def cheats_and_replicas(
+    keys: Path | None, faults: Faults | None, replicas: int | None, is_elastic: bool
+) -> tuple[int, int]:
+    """The f of those keys, and how many replicas a new cloud with them has.
+
+    Raises if the user has asked for what the keys rule out.
+    """
     cheats = Keys.load(keys).byzantine_faults if keys else 0
-    if faults == "byzantine" and not cheats:
+    if cheats_tolerated(faults) and not cheats:
         found = f"those in {keys} are for an ordinary one" if keys else "none were given"
         raise InputError(
             f"a Byzantine cloud needs keys from `eventcloud keys init --faults byzantine`; {found}"
         )
-    if cheats and (faults == "crash" or replicas not in (None, 3 * cheats + 1)):
-        raise InputError(
-            f"the keys in {keys} are for a Byzantine cloud of {3 * cheats + 1} replicas"
-        )
-    return cheats
-
-
-def replicas_of(cheats: int, replicas: int | None, is_elastic: bool) -> int:
-    """How many a new cloud has, given the f of its keys and what the user has asked for."""
-    if cheats and is_elastic:
+    if not cheats:
+        if (replicas or 0) > _MOST_REPLICAS:
+            raise InputError(f"--replicas is from 1 to {_MOST_REPLICAS}, not {replicas}")
+        return 0, replicas or Settings().replicas
+    needed = 3 * cheats + 1
+    if faults == "crash" or replicas not in (None, needed):
+        raise InputError(f"the keys in {keys} are for a Byzantine cloud of {needed} replicas")
+    if is_elastic:
         raise refusal("elasticity")
-    if not cheats and (replicas or 0) > _MOST_REPLICAS:
-        raise InputError(f"--replicas is from 1 to {_MOST_REPLICAS}, not {replicas}")
-    return 3 * cheats + 1 if cheats else replicas or Settings().replicas
+    return cheats, needed
 
 
 def refusal(feature: str) -> UnsupportedError:
