@@ -4,6 +4,7 @@ Most rest on what one peer decides by its own clock, or fetches by itself. Some 
 refused only where their results are stored, because machines may compute them differently.
 """
 
+import sys
 from typing import Any
 
 from eventcloud.errors import UnsupportedError
@@ -11,18 +12,20 @@ from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.sparql.expressions.functions import FUNCTIONS
 from eventcloud.sparql.syntax import tree
 from eventcloud.wire.codec import Request
+from eventcloud.wire.messages import diagnosis, forwarding, groups, records, setup, spaces, webhooks
 from eventcloud.wire.messages.subscribing import Subscribe
 from eventcloud.wire.security.faults import refusal
 
-_BY_MODULE = {
-    "spaces": "triple spaces",
-    "groups": "consumer groups",
-    "records": "backups",
-    "setup": "a stored set-up, which `apply`, `export` and `dead-letters --retry` need",
-    "forwarding": "bridges",
-    "diagnosis": "`why`",
-    "webhooks": "webhooks",
+_BY_SUBJECT = {
+    spaces: "triple spaces",
+    groups: "consumer groups",
+    records: "backups",
+    setup: "a stored set-up, which `apply`, `export` and `dead-letters --retry` need",
+    forwarding: "bridges",
+    diagnosis: "`why`",
+    webhooks: "webhooks",
 }
+"""Each module of messages that is refused whole."""
 _BY_TAG = {
     "GetDocument": "stored templates or JSON-LD contexts; give the path of a file",
     "Explain": "`explain`",
@@ -34,8 +37,8 @@ _UNREPEATABLE = {"REGEX", "REPLACE", *(name for name in FUNCTIONS if name.starts
 
 
 def refusal_of(request: Request[Any]) -> UnsupportedError:
-    by_module = _BY_MODULE.get(type(request).__module__.rpartition(".")[2])
-    return refusal(_BY_TAG.get(request.tag) or by_module or f"the request {request.tag}")
+    by_subject = _BY_SUBJECT.get(sys.modules[type(request).__module__])
+    return refusal(_BY_TAG.get(request.tag) or by_subject or f"the request {request.tag}")
 
 
 def check_subscription(request: Subscribe) -> None:
@@ -44,9 +47,9 @@ def check_subscription(request: Subscribe) -> None:
         (options.latest, "`latest`"),
         (options.timing, "`window`, `within`, `silent` or `for`"),
         (options.publish_as, "`publish-as`"),
-        (options.group, _BY_MODULE["groups"]),
-        (request.attachment, _BY_MODULE["webhooks"]),
-        (request.mode == "forward", _BY_MODULE["forwarding"]),
+        (options.group, _BY_SUBJECT[groups]),
+        (request.attachment, _BY_SUBJECT[webhooks]),
+        (request.mode == "forward", _BY_SUBJECT[forwarding]),
         (request.keeps_mail, "`apply`"),
     ):
         if is_used:
