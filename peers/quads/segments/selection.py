@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -29,20 +30,13 @@ class KeyColumn:
     def __init__(self, column: Column) -> None:
         self._column = column
         self._listed: tuple[Ints, TermList] | None = None
-        self._bounds: tuple[int, int] | None = None
 
     def codes_in(self, target: SegmentTerms, position: int) -> Ints | None:
         """0 for a key that the segment lacks. None if it lacks them all."""
         codes, terms = self._column.codes, self._column.terms
         if terms is target:
             return codes
-        if isinstance(terms, SegmentTerms) and len(codes) > 1:
-            self._bounds = self._bounds or (int(codes.min()), int(codes.max()))
-        if (
-            self._bounds
-            and isinstance(terms, SegmentTerms)
-            and (len(codes) > _FEW_KEYS or terms.translates_at_once(self._bounds[0], target))
-        ):
+        if isinstance(terms, SegmentTerms) and self._are_worth_translating(terms, target):
             found = terms.translate_between(codes, *self._bounds, target)
         else:
             codes, listed = self._listed = self._listed or terms.listed(codes)
@@ -51,6 +45,17 @@ class KeyColumn:
                 return np.full(len(codes), code, np.int32) if code else None
             found = target.find(listed).take(codes)
         return found if found is not None and found.any() else None
+
+    def _are_worth_translating(self, terms: SegmentTerms, target: SegmentTerms) -> bool:
+        """Whether to map one segment's codes to the other's in bulk, not look up their texts."""
+        count = len(self._column.codes)
+        return count > _FEW_KEYS or (
+            count > 1 and terms.translates_at_once(self._bounds[0], target)
+        )
+
+    @cached_property
+    def _bounds(self) -> tuple[int, int]:
+        return int(self._column.codes.min()), int(self._column.codes.max())
 
 
 def _code_of(terms: SegmentTerms, position: int, term: str, hashed: int) -> int:
