@@ -28,7 +28,9 @@ from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.dispatch import Effect
 from eventcloud.peers.raft.log import Membership
 from eventcloud.peers.storage.disk import Disk
+from eventcloud.peers.storage.disk_space import DiskSpace
 from eventcloud.peers.storage.opening import DRAFT_FILE
+from eventcloud.peers.storage.sql import storage_errors
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import ZoneFile
 from eventcloud.waiting import Signal, background_tasks, nap
@@ -74,6 +76,11 @@ class Execution:
         """Rises with whatever changes a client's `View`."""
         roster = self.state.roster
         return roster.epoch + len(roster.retired) + self.file.state.settings.revision[0]
+
+    def tight_space(self) -> DiskSpace | None:
+        """That of the disk, unless it has plenty."""
+        with storage_errors("the data folder"):
+            return None if (space := self._disk.space()).has_plenty else space
 
     async def run(self) -> NoReturn:
         disk = self._disk
@@ -170,7 +177,7 @@ class Execution:
         return False
 
     async def _keep_up(self) -> NoReturn:
-        """Seals and merges segments."""
+        """Seals and merges segments, and gives free pages back to the disk."""
         turn = trio.Lock()
         while True:
             committed = self.file.state.commit_time
@@ -179,6 +186,11 @@ class Execution:
                 pass
             if self.file.failure:
                 raise self.file.failure
+            is_idle, space = self.file.state.commit_time == committed, self.tight_space()
+            if (space and space.is_nearly_full) or (
+                is_idle and await self.file.has_much_free_space()
+            ):
+                await self.file.shrink()
 
     async def _sync(self) -> NoReturn:
         while True:

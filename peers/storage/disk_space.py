@@ -8,9 +8,12 @@ is given up piece by piece when a write finds the disk full.
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
+from eventcloud.errors import DiskFullError
 from eventcloud.limits import MIB
 from eventcloud.wire.codec import Message
+from eventcloud.wire.messages.fields import WholeNumber
 
+_PLENTY_BYTES = 1024 * MIB
 _LARGEST_MARGIN_BYTES = 256 * MIB
 _SMALLEST_RESERVE_BYTES = 8 * MIB
 
@@ -69,12 +72,12 @@ def already_acknowledged(_: object) -> Needs:
 class DiskSpace(Message, frozen=True):
     """A measurement of a peer's disk."""
 
-    total_bytes: int
-    free_bytes: int
-    reserve_bytes: int
-    used_bytes: int
+    total_bytes: WholeNumber
+    free_bytes: WholeNumber
+    reserve_bytes: WholeNumber
+    used_bytes: WholeNumber
     """By this peer's SQLite files."""
-    reusable_bytes: int = 0
+    reusable_bytes: WholeNumber = 0
     """Free pages in files that cannot shrink."""
 
     @property
@@ -88,6 +91,20 @@ class DiskSpace(Message, frozen=True):
         wanted = _SMALLEST_RESERVE_BYTES + self.used_bytes // 16 // MIB * MIB
         return min(wanted, self.total_bytes // 12, _LARGEST_MARGIN_BYTES)
 
+    @property
+    def has_plenty(self) -> bool:
+        """Whether other peers need not be told of it."""
+        return self.room_for(Purpose.ADDING) >= _PLENTY_BYTES
+
+    @property
+    def is_nearly_full(self) -> bool:
+        """Whether `status` should say so."""
+        return self.room_for(Purpose.ADDING) <= self.margin_bytes // 2
+
+    @property
+    def description(self) -> str:
+        return f"is nearly full ({self.free_bytes / MIB:.1f} MiB free)"
+
     def room_for(self, purpose: Purpose) -> int:
         """The bytes that such writes may use. The rest is for acknowledgements, clean-up and
         restarts.
@@ -98,3 +115,15 @@ class DiskSpace(Message, frozen=True):
             # Free pages serve only their own file, so they cannot stand in for all of the margin.
             return room + min(self.reusable_bytes, self.margin_bytes // 2)
         return available - reserve // (2 if purpose is Purpose.DELETING else 4)
+
+
+class NoRoomError(DiskFullError):
+    """A write is refused beforehand. Unlike its base, it does not mean that this disk failed."""
+
+    @classmethod
+    def of(cls, purpose: Purpose, cause: str) -> "NoRoomError":
+        remedy = "delete data" if purpose is Purpose.ADDING else "delete less at a time"
+        return cls(
+            f"there is no room for this write: {cause}. Free some space, or {remedy} and "
+            "lower the history_s setting, which keeps deleted data too"
+        )

@@ -16,8 +16,8 @@ from typing import Any, NoReturn
 
 import trio
 
-from eventcloud.errors import DiskFullError, UnavailableError
-from eventcloud.limits import MIB, Limits
+from eventcloud.errors import UnavailableError
+from eventcloud.limits import Limits
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.disk import Disk
 from eventcloud.peers.storage.disk_space import (
@@ -25,6 +25,7 @@ from eventcloud.peers.storage.disk_space import (
     DiskSpace,
     IncomingBatch,
     Needs,
+    NoRoomError,
     Purpose,
     Stored,
 )
@@ -39,7 +40,6 @@ from eventcloud.wire.messages.parts import PART_BYTES, inflated
 
 log = logging.getLogger(__name__)
 
-_PLENTY_BYTES = 1024 * MIB
 _MEASURE_EVERY_S = 1 / 8
 _CALM_S = 1.0
 _REPEAT_EVERY_S = 2.0
@@ -88,9 +88,7 @@ class DiskAdmission:
     def problem(self) -> str | None:
         """Says that this peer's own disk is nearly full, if it is, for `status`."""
         space = self._own()
-        if space is None or space.room_for(Purpose.ADDING) > space.margin_bytes // 2:
-            return None
-        return f"its disk {_describe(space)}"
+        return f"its disk {space.description}" if space and space.is_nearly_full else None
 
     async def run(self, shrink_files: Callable[[], Awaitable[int]]) -> NoReturn:
         """Measures the disk now and then, and keeps its reserve.
@@ -140,7 +138,7 @@ class DiskAdmission:
         now, me, before = trio.current_time(), self._directory.me.id, self._own()
         with storage_errors("the data folder"):
             space = self._disk.space(self._reusable_bytes)
-        own = space if space.room_for(Purpose.ADDING) < _PLENTY_BYTES else None
+        own = None if space.has_plenty else space
         self._measured_at = now
         self._tight = {p: said for p, said in self._tight.items() if now - said[1] < _VALID_FOR_S}
         self._note(me, own)
@@ -210,11 +208,7 @@ class DiskAdmission:
 
     def _check(self, purpose: Purpose, needed_bytes: float) -> None:
         if cause := self._shortage(purpose, needed_bytes):
-            remedy = "delete data" if purpose is Purpose.ADDING else "delete less at a time"
-            raise DiskFullError(
-                f"there is no room for this write: {cause}. Free some space, or {remedy} and "
-                "lower the history_s setting, which keeps deleted data too"
-            )
+            raise NoRoomError.of(purpose, cause)
 
     def _shortage(
         self, purpose: Purpose, needed_bytes: float, zones: list[ZoneInfo] | None = None
@@ -228,9 +222,5 @@ class DiskAdmission:
                 peer = min(full)
                 known = self._directory.peers.get(peer)
                 name = f"{peer} at {known.address}" if known else peer
-                return f"the disk of peer {name} {_describe(spaces[peer])}"
+                return f"the disk of peer {name} {spaces[peer].description}"
         return None
-
-
-def _describe(space: DiskSpace) -> str:
-    return f"is nearly full ({space.free_bytes / MIB:.1f} MiB free)"

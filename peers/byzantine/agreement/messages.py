@@ -5,6 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
+from eventcloud.peers.storage.disk_space import DiskSpace
 from eventcloud.wire.byzantine import SignedRequest
 from eventcloud.wire.codec import Message, Request, encode
 from eventcloud.wire.messages.cloud import PeerId
@@ -133,6 +134,8 @@ class Report(Request[None], frozen=True):
     """The leader, if that takes much longer to propose than its links explain."""
     lapsed: list[str]
     """Unnamed subscriptions whose readers it has not heard from for `lease_s`."""
+    space: DiskSpace | None = None
+    """Of its disk, unless that has plenty."""
 
 
 class Equivocation(Request[None], frozen=True):

@@ -14,6 +14,7 @@ from eventcloud.errors import AccessError, AuthenticationError, Error, InputErro
 from eventcloud.peers.access.rights import is_operator
 from eventcloud.peers.byzantine.agreement.leaders import round_ms
 from eventcloud.peers.byzantine.agreement.messages import Block, Equivocation, Report, Vote
+from eventcloud.peers.storage.disk_space import DiskSpace
 from eventcloud.wire.byzantine import SignedRequest
 from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.messages.cloud import PeerId
@@ -211,6 +212,10 @@ class Roster(Message, frozen=True):
             is_fresh = seat.report_ms > self.time_ms - _FRESH_MS and seat.report_base > since_height
             if seat.report and is_fresh and seat.id not in self.retired:
                 yield seat.report
+
+    def tight_disks(self) -> dict[PeerId, DiskSpace]:
+        """By the members' latest reports, however old: a full disk may have stopped its peer."""
+        return {s.id: s.report.space for s in self.members if s.report and s.report.space}
 
     def is_up(self, peer: PeerId) -> bool:
         """Whether it has reported, and f+1 members have not since found it out of reach."""

@@ -26,13 +26,13 @@ from eventcloud.peers.byzantine.machine.refusals import refusal_of
 from eventcloud.peers.byzantine.machine.step import HANDLERS, Step, handles
 from eventcloud.peers.dispatch import Effect
 from eventcloud.peers.raft.log import Position
+from eventcloud.peers.storage.disk_space import NoRoomError
 from eventcloud.peers.storage.sql import dump, load
 from eventcloud.peers.storage.state_machine import COMMANDS, READS
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.effects import Subscribed
 from eventcloud.wire.byzantine import SignedRequest
 from eventcloud.wire.codec import Message, Request
-from eventcloud.wire.messages.append import AppendPart, UploadPart
 from eventcloud.wire.messages.publishing import ListSources, OpenSource, ReadHistory
 from eventcloud.wire.messages.subscribing import Acknowledge, FindMailbox, ListMailboxes
 from eventcloud.wire.security.credentials import Credentials
@@ -123,6 +123,7 @@ def _guarded(tables: Tables, work: Callable[[], object]) -> object:
         return work()
     except Exception as error:
         is_local = isinstance(error, StorageError | OSError | MemoryError)
+        is_local &= not isinstance(error, NoRoomError)
         if is_local or (isinstance(error, sqlite3.Error) and _is_of_the_disk(error)):
             raise
         if db.total_changes != changes:
@@ -144,7 +145,7 @@ def _is_of_the_disk(error: sqlite3.Error) -> bool:
     return not name.startswith(("SQLITE_ERROR", "SQLITE_CONSTRAINT", "SQLITE_TOOBIG"))
 
 
-@handles(OpenSource, AppendPart, UploadPart, Acknowledge)
+@handles(OpenSource, Acknowledge)
 @handles(FindMailbox, ListMailboxes, ListSources, ReadHistory)
 def _as_in_any_zone(step: Step, request: Request[Any]) -> object:
     return (COMMANDS.get(type(request)) or READS[type(request)]).run(step.tables, request)

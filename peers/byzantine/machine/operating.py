@@ -72,6 +72,10 @@ def _problems(roster: Roster) -> Iterator[Problem]:
         why = roster.retired.get(peer)
         cause = f"{why}; add a peer" if why else "is out of reach, or still catching up"
         yield Problem("copies", f"peer {shown_id(peer)} {cause}", (shown_id(peer),))
+    for peer, space in roster.tight_disks().items():
+        if space.is_nearly_full:
+            name = shown_id(peer)
+            yield Problem("disk", f"peer {name}: its disk {space.description}", (name,))
 
 
 @handles(operating.FindPeer)

@@ -8,6 +8,7 @@ from eventcloud.errors import AccessError, InputError, TakenOverError
 from eventcloud.peers.access import ownership
 from eventcloud.peers.access.graphs import check_writable, prefixes_of
 from eventcloud.peers.byzantine.machine import matching
+from eventcloud.peers.byzantine.machine.admission import admit_batch, check_room
 from eventcloud.peers.byzantine.machine.scanning import Reader
 from eventcloud.peers.byzantine.machine.step import Step, handles
 from eventcloud.peers.matching.tables.fragments import index_of
@@ -15,6 +16,8 @@ from eventcloud.peers.quads.commands import Index
 from eventcloud.peers.quads.tables import headers, quads
 from eventcloud.peers.quads.tables.recent import Payload, dates_of
 from eventcloud.peers.quads.tables.views import QuadView
+from eventcloud.peers.storage.disk_space import GROWTH, NoRoomError, Purpose
+from eventcloud.peers.storage.state_machine import COMMANDS
 from eventcloud.peers.streams.batches import LoggedBatch, Span
 from eventcloud.peers.streams.checking import checking
 from eventcloud.peers.streams.commands import RecordProgress
@@ -25,7 +28,16 @@ from eventcloud.peers.streams.tables.append import append
 from eventcloud.rdf.batch import Change, pack
 from eventcloud.rdf.pacing import at_once
 from eventcloud.wire.messages import publishing
-from eventcloud.wire.messages.append import Append, AppendAll, Appended, Keyed, Sequenced
+from eventcloud.wire.messages.append import (
+    Append,
+    AppendAll,
+    Appended,
+    AppendPart,
+    Keyed,
+    Sequenced,
+    UploadPart,
+)
+from eventcloud.wire.messages.parts import PART_BYTES
 from eventcloud.wire.messages.transactions import CheckWritable
 from eventcloud.wire.security.faults import refusal
 
@@ -39,6 +51,7 @@ def take_append(step: Step, request: Append) -> Appended:
     packed = b"".join([*leading, request.data])
     if len(leading) == request.leading_parts:  # else `append` says what is wrong
         at_once(checking(request, packed, tables.state.settings.limits))
+        admit_batch(step, packed)
     appended = append(tables, request)
     if appended.is_new:
         state = streams.state_of(tables, request.source)
@@ -46,6 +59,13 @@ def take_append(step: Step, request: Append) -> Appended:
         span = state.sequence + 1 - request.count, state.sequence
         carry_out(step, LoggedBatch(state.name, *span, state.time_ms, packed, request.seal))
     return appended
+
+
+@handles(AppendPart, UploadPart)
+def take_part(step: Step, part: AppendPart | UploadPart) -> object:
+    """Only the whole batch shows whether it adds, so a part may have the room of a deletion."""
+    check_room(step, Purpose.DELETING, GROWTH[Purpose.DELETING] * PART_BYTES)
+    return COMMANDS[type(part)].run(step.tables, part)
 
 
 @handles(AppendAll)
@@ -56,7 +76,7 @@ def take_all(step: Step, request: AppendAll) -> list[Appended | None]:
         try:
             checked = admitted(each, step.grant)
             answers.append(take_append(step, checked) if checked else None)
-        except (InputError, AccessError, TakenOverError):
+        except (InputError, AccessError, TakenOverError, NoRoomError):
             answers.append(None)
     return answers
 

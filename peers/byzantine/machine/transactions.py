@@ -9,6 +9,7 @@ from eventcloud.peers.access import ownership
 from eventcloud.peers.access.graphs import prefixes_of
 from eventcloud.peers.access.rights import has_right
 from eventcloud.peers.access.updates import check_update, would_disclose
+from eventcloud.peers.byzantine.machine.admission import admit_batch
 from eventcloud.peers.byzantine.machine.publishing import carry_out
 from eventcloud.peers.byzantine.machine.refusals import check_repeatable
 from eventcloud.peers.byzantine.machine.scanning import Reader, Run
@@ -79,7 +80,8 @@ def _failure(step: Step, condition: Precondition) -> int | None:
     return None if holds else version
 
 
-def _graphs_in(step: Step, packed: bytes) -> list[Term]:
+def _admitted_graphs(step: Step, packed: bytes) -> list[Term]:
+    admit_batch(step, packed)
     if step.grant and step.grant.graph_prefixes:
         ownership.check_batch(packed, step.grant)
     batch = Batch(packed)
@@ -87,7 +89,7 @@ def _graphs_in(step: Step, packed: bytes) -> list[Term]:
 
 
 def _inline(step: Step, packed: bytes) -> tuple[StagedBatch, list[Term]]:
-    return StagedBatch(0, 0, b"", packed), _graphs_in(step, packed)
+    return StagedBatch(0, 0, b"", packed), _admitted_graphs(step, packed)
 
 
 def _uploaded(step: Step, source: str, write: Write) -> _Staged:
@@ -98,7 +100,7 @@ def _uploaded(step: Step, source: str, write: Write) -> _Staged:
             raise InputError("parts of a write are missing: it may take an hour at most to send")
         at_once(checking(append, packed := b"".join(leading), step.tables.state.settings.limits))
         digest = at_once(parts.digesting(leading))
-        staged.append((StagedBatch(upload, count, digest), _graphs_in(step, packed)))
+        staged.append((StagedBatch(upload, count, digest), _admitted_graphs(step, packed)))
     return staged
 
 

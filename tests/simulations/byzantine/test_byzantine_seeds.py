@@ -6,12 +6,15 @@ Which seed shows a bug changes with the code, so each of those tests searches a 
 import pytest
 import trio
 
+from eventcloud.errors import DiskFullError
 from eventcloud.peers.byzantine.agreement.roster import Roster
 from eventcloud.simulations.byzantine.scenario import run_seed
 from eventcloud.simulations.byzantine.world import ByzantineWorld, replica_on
 from eventcloud.simulations.world import run_simulation
 from eventcloud.wire.messages.operating import GetStatus
+from eventcloud.wire.messages.reading import SparqlText
 from eventcloud.wire.security.credentials import Tally
+from tests.peers.simulated import Client, readings
 
 
 @pytest.mark.parametrize("seed", [2, 3])
@@ -37,6 +40,33 @@ def test_a_peer_that_has_lost_its_disk_counts_as_down_until_it_can_vote():
             await world.until_healthy()
             other.crash()
             assert await session.call(GetStatus())
+
+    run_simulation(1, scenario, kind=ByzantineWorld)
+
+
+def test_additions_are_refused_while_two_disks_are_nearly_full():
+    async def set_free(machines, free_bytes):
+        for machine in machines:
+            machine.disk.free_bytes = free_bytes
+        await trio.sleep(2)
+
+    async def scenario(world):
+        await world.start_cloud()
+        async with world.session() as session:
+            client = Client(session)
+            await set_free(world.machines[:1], 100 << 20)
+            await client.publish([1, 2])
+            await set_free(world.machines[1:2], 100 << 20)
+            insertion = SparqlText("INSERT DATA { <urn:a> <urn:b> 1 }", "update")
+            for write in client.publish([3]), client.store.update(insertion):
+                with pytest.raises(DiskFullError, match=r"disk of peer .* is nearly full"):
+                    await write
+            await client.store.delete((None, None, None, "<urn:event:1>"))
+            assert await client.quads() == readings([2])
+            assert [p.kind for p in (await session.call(GetStatus())).problems] == ["disk"] * 2
+            await set_free(world.machines, 1 << 40)
+            await client.publish([4])
+            assert await client.quads() == readings([2, 4])
 
     run_simulation(1, scenario, kind=ByzantineWorld)
 
