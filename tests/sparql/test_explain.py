@@ -62,6 +62,10 @@ def test_a_subscription_shows_its_fragments_and_anchor():
         ("?o :v ?v ; :in ?r", "?o <in> ?r matches, but not together with the patterns before it"),
         ("?o :v ?v ; :unit ?u FILTER(?v * 2 > 30)", "no solution gets past FILTER((?v * 2) > 30)"),
         ("?o :v ?v FILTER NOT EXISTS { ?o :by ?s }", "no solution gets past FILTER(!EXISTS {…})"),
+        (
+            "?o :v ?value FILTER(?valu > 3)",
+            "no solution gets past FILTER(?valu > 3) (no pattern has",
+        ),
         ("GRAPH :other { ?o :v ?v }", "the subscription watches only <other>"),
         ("?o :by ?s GRAPH :b { ?s :in ?r }", "GRAPH <b> { ?s <in> ?r } needs background knowledge"),
     ],

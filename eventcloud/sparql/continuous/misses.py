@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from eventcloud.rdf.faults import excerpt
@@ -115,7 +116,9 @@ def _miss(
         names = [name for name in read if not name.startswith("?.")]
         rows = solutions(parts[:depth], *names) if names else []
         values = tuple((n, t) for row in rows for n, t in zip(names, row, strict=True) if t)
-        return Miss(depth, f"no solution gets past {describe(failing)}", None, values)
+        unbound = [name for name in names if name not in dict(values)]
+        advice = _misspelling(unbound, selection.where)
+        return Miss(depth, f"no solution gets past {describe(failing)}{advice}", None, values)
     [pattern] = failing.patterns
     text = render_pattern((*pattern[:3], "" if pattern[3].startswith("?.") else pattern[3]))
     if solutions([failing]):
@@ -126,6 +129,16 @@ def _miss(
     if is_iri(pattern[3]) and pattern[3] != graph:
         return Miss(depth, f"{text} needs background knowledge that is not there", constants)
     return Miss(depth, f"no triple matches {text}", constants)
+
+
+def _misspelling(unbound: list[str], where: algebra.Block) -> str:
+    """Names a variable that no pattern has, if one has a variable that is much like it."""
+    groups = (each for each in algebra.descendants(where) if isinstance(each, algebra.Bgp))
+    known = algebra.pattern_variables(*(pattern for each in groups for pattern in each.patterns))
+    for name in (each for each in unbound if each not in known):
+        for meant in get_close_matches(name, known, 1):
+            return f" (no pattern has {name}, but one has {meant})"
+    return ""
 
 
 def _parts(block: algebra.Block) -> Iterator[algebra.Element]:
