@@ -54,6 +54,10 @@ class QuadSet:
         key_of, index = self._indexes[shape]
         return [quad for pattern in patterns for quad in index.get(key_of(pattern), ())]
 
+    def graph_count(self) -> int:
+        at_once(self.indexing((None, None, None, DEFAULT_GRAPH)))
+        return len(self._indexes[3,][1])
+
     def has_graph(self, graph: Term) -> bool:
         at_once(self.indexing(pattern := (None, None, None, graph)))
         key_of, index = self._indexes[3,]

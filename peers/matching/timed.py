@@ -67,12 +67,17 @@ class TimedChange:
         added = yield from inferred_projections(
             plan, correction.change, self.inputs_at(new_time_ms)
         )
+        undone = Change(self.change.graph, self.change.version, correction.removed, [])
+        lost = yield from backwards(inferred_projections(plan, undone, self.inputs_at(time_ms)))
         held: dict[int | None, tuple[list[Row], list[Triple]]] = {}
         if removed and time_ms is not None:
             held = dict.fromkeys([time_ms, max(time_ms, graphs_ms or time_ms)], ([], removed))
         for rows in added:
             held[new_time_ms] = rows, held.get(new_time_ms, ([], []))[1]
-        return [self._outgoing(rows, ms, removed=gone) for ms, (rows, gone) in held.items()]
+        return [
+            self._outgoing(rows, ms, removed=gone, matters=bool(rows or (lost and ms == time_ms)))
+            for ms, (rows, gone) in held.items()
+        ]
 
     def newest_results(self, plan: KeyedPlan, template: ConstructTemplate) -> Outgoing:
         """For `latest`. A key whose reading was deleted or dated back is withdrawn."""
@@ -104,6 +109,7 @@ class TimedChange:
         time_ms: int | None,
         key: str = "",
         removed: list[Triple] | None = None,
+        matters: bool = True,
     ) -> OutgoingNotification:
         """With `removed`, even if that is empty, it is of a correction."""
         published, version = self.published, self.change.version
@@ -118,6 +124,7 @@ class TimedChange:
                 origin=published.origin,
                 version=version,
                 removed=removed or (),
+                matters=matters,
             )
         times_ms = batch.time_ms, time_ms
         return OutgoingNotification(

@@ -37,7 +37,7 @@ class EmitWindowResults(Request[bool], frozen=True):
     last_late: tuple[str, int] | None = None
     reported: tuple[int, int, int] | None = None
     upgraded_ms: int | None = None
-    released_corrections: int = 0
+    uncounted: int = 0
     """These three are for the `Timeline`."""
 
 
@@ -59,3 +59,5 @@ class VersionedNotification(StoredNotification, frozen=True):
     """A correction may overtake the event that it mends, since the two have different sources."""
     removed: Sequence[Triple] = ()
     """What it takes out of the graph's earlier events of the same time."""
+    matters: bool = True
+    """Whether it is reported if late. It is not, if the query seems to use neither of its forms."""

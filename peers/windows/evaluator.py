@@ -62,7 +62,7 @@ class WindowEvaluator:
         assert isinstance(plan, JoinPlan | KeyedPlan)
         self._leadership = leadership
         self._subscription = state.subscription
-        released = timeline.released - timeline.released_corrections
+        released = timeline.released - timeline.uncounted
         self._operator = operator_of(plan, released, state.created_ms, _upgraded_ms(timeline))
         self._template = template_for(state.subscription)
         self._lineages = LineageTracker()
@@ -160,7 +160,7 @@ class WindowEvaluator:
         if arrival <= self._rewound[0]:
             arrived_ms = min(arrived_ms, self._rewound[1])
         event = TimedEvent(time_ms, arrival, *where, stored.rows or [], own_ms, arrived_ms)
-        event.version, event.removed = stored.version, stored.removed
+        event.version, event.removed, event.matters = stored.version, stored.removed, stored.matters
         self._lineages.add(arrival, stored.lineage)
         self._sizes[arrival] = len(encoded)
         self._kept_bytes += len(encoded)
@@ -272,9 +272,9 @@ class WindowEvaluator:
         waiting, late = self._operator.waiting, self._operator.late
         progress = self._steps, self._cursor, self._reached_ms, self._taken - waiting
         drops = len(late), late[-1] if late else None, reported, self._upgraded_ms
-        corrections, self._operator.released_corrections = self._operator.released_corrections, 0
+        uncounted, self._operator.uncounted = self._operator.uncounted, 0
         command = EmitWindowResults(
-            self._subscription.id, *progress, released, self._notifications, *drops, corrections
+            self._subscription.id, *progress, released, self._notifications, *drops, uncounted
         )
         self._notifications, self._notification_bytes = [], 0
         self._taken, self._operator.late = waiting, []

@@ -84,8 +84,8 @@ class Timeline(Message, frozen=True):
     """An arrival and a time: what came up to then was published by then, whatever it says."""
     upgraded_ms: int | None = None
     """How far it had come in format 2, which notified sooner. None until its next step."""
-    released_corrections: int = 0
-    """How many of `released` only mended other events. A window of events does not count them."""
+    uncounted: int = 0
+    """How many of `released` have no place in a window of events, such as corrections."""
 
     @property
     def unreported(self) -> Dropped | None:

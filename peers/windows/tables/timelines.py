@@ -30,6 +30,7 @@ from eventcloud.wire.messages.timeline import CLOCK_SLACK_MS, Frontier, Timeline
 _PAGE_EVENTS = 4000
 _FRONTIER_KEPT_MS = 24 * 3600 * 1000
 _ARRIVALS = "FROM ({values}) CROSS JOIN held ON (mailbox, arrival) = (column1, column2)"
+_LATER = "mailbox = ? AND time_ms > ? AND NOT released"
 _HOLD = "INSERT INTO held {values}"
 _HEARD = """INSERT INTO expected {values} ON CONFLICT (mailbox, key)
     DO UPDATE SET time_ms = excluded.time_ms, is_settled = 1 WHERE NOT is_settled"""
@@ -75,8 +76,8 @@ def hold(
             frontier = Frontier(
                 max(shown_ms, frontier.time_ms) if frontier else shown_ms, published_ms
             )
-        elif timing.time_property and encoded and (newest is None or shown_ms >= newest.time_ms):
-            newest = Frontier(shown_ms + 1, published_ms)  # or it might wait for ever
+        elif timing.time_property and encoded:
+            newest = _past_correction(newest, shown_ms, published_ms)
         if not encoded:
             continue
         place_ms = timeline.watermark_ms
@@ -95,6 +96,8 @@ def hold(
             tables.db.change_many(_HOLD, 5, rows)  # among which its event may be
             rows = []
             time_ms, encoded = _placed_correction(tables, mailbox, encoded, time_ms, place_ms)
+            if not encoded:
+                continue
         if time_ms < place_ms:
             dropped["late"] += 1
             last_dropped = source, event.sequence
@@ -112,10 +115,20 @@ def hold(
     return replace(timeline, arrivals=arrival, held_bytes=size_bytes, newest=newest, **dropped)
 
 
+def _past_correction(newest: Frontier | None, time_ms: int, published_ms: int) -> Frontier:
+    """Time has to pass a correction, or that might wait for ever.
+
+    Correcting the newest reading must not make its source look like one that lags.
+    """
+    if newest is None or time_ms > newest.time_ms:
+        return Frontier(time_ms + 1, published_ms)
+    return Frontier(max(newest.time_ms, time_ms + 1), newest.published_ms)
+
+
 def _placed_correction(
     tables: Tables, mailbox: str, encoded: bytes, own_ms: int, earliest_ms: int
 ) -> tuple[int, bytes]:
-    """The time at which to hold a correction, and its stored form.
+    """The time at which to hold a correction, and its stored form, which is empty to ignore it.
 
     It goes before its event if it can, so that the old value is never used, and otherwise at the
     earliest open time. It keeps its own, and is late, only if no event of that time is held.
@@ -123,7 +136,7 @@ def _placed_correction(
     stored = decode(encoded, VersionedNotification)
     sql = "SELECT 1 FROM held WHERE mailbox = ? AND time_ms IN (?2 - 1, ?2) AND NOT released"
     if not stored.removed or (own_ms < earliest_ms and not tables.db.scalar(sql, mailbox, own_ms)):
-        return own_ms, encoded
+        return own_ms, encoded if stored.matters else b""
     return max(own_ms - 1, earliest_ms), encode(replace(stored, window=(own_ms, own_ms)))
 
 
@@ -135,8 +148,7 @@ def following_clock(tables: Tables, mailbox: str, timing: Timing, timeline: Time
     db, now_ms = tables.db, tables.now_ms
     if tables.is_format_2_entry or not timeline.is_ahead_of(now_ms):
         return timeline
-    later = "mailbox = ? AND time_ms > ? AND NOT released"
-    rows = db.execute(f"SELECT time_ms, arrival FROM held WHERE {later}", (mailbox, now_ms))
+    rows = db.execute(f"SELECT time_ms, arrival FROM held WHERE {_LATER}", (mailbox, now_ms))
     future = [row for row in rows if timing.time_property and timing.is_future(row[0], now_ms)]
     timeline = _release(tables, mailbox, timeline, [arrival for _, arrival in future])
     # Events that were taken stay before the cursor, which leaves room for those still on their way.
@@ -144,7 +156,8 @@ def following_clock(tables: Tables, mailbox: str, timing: Timing, timeline: Time
     if cursor[0] > now_ms:
         sql = "SELECT max(time_ms) FROM held WHERE mailbox = ? AND time_ms <= ? AND NOT released"
         cursor = max(recent_ms, db.scalar(sql, mailbox, now_ms) or recent_ms), timeline.arrivals
-    moved = f"UPDATE held SET time_ms = iif((time_ms, arrival) > (?, ?), ?, ?) WHERE {later}"
+    grown_bytes = _store_own_times(tables, mailbox, now_ms) if timing.takes_corrections else 0
+    moved = f"UPDATE held SET time_ms = iif((time_ms, arrival) > (?, ?), ?, ?) WHERE {_LATER}"
     db.execute(moved, (*timeline.cursor, now_ms + 1, cursor[0], mailbox, now_ms))
     db.execute(
         """UPDATE fronts SET time_ms = min(time_ms, ?1), published_ms = min(published_ms, ?1)
@@ -160,11 +173,25 @@ def following_clock(tables: Tables, mailbox: str, timing: Timing, timeline: Time
         cursor=cursor,
         taken=timeline.taken + sum(row > timeline.cursor for row in future),
         future=timeline.future + len(future),
+        uncounted=timeline.uncounted + len(future),
+        held_bytes=timeline.held_bytes + grown_bytes,
         newest=newest and Frontier(min(newest.time_ms, now_ms), min(newest.published_ms, now_ms)),
         clock_ms=now_ms,
         rewound=(timeline.arrivals, now_ms),
         upgraded_ms=timeline.upgraded_ms and min(timeline.upgraded_ms, open_ms - 1),
     )
+
+
+def _store_own_times(tables: Tables, mailbox: str, after_ms: int) -> int:
+    """So that corrections still find these events once they are moved. Returns the bytes added."""
+    sql = f"SELECT rowid, time_ms, encoded FROM held WHERE {_LATER}"
+    grown_bytes = 0
+    for row, time_ms, old in tables.db.execute(sql, (mailbox, after_ms)).fetchall():
+        stored = decode(without_checksum(old), VersionedNotification)
+        new = with_checksum(encode(replace(stored, window=stored.window or (time_ms, time_ms))))
+        tables.db.execute("UPDATE held SET encoded = ? WHERE rowid = ?", (new, row))
+        grown_bytes += len(new) - len(old)
+    return grown_bytes
 
 
 def frontiers(tables: Tables, mailbox: str, published_since_ms: int) -> dict[str, Frontier]:
@@ -201,7 +228,7 @@ def after_step(tables: Tables, timeline: Timeline, command: EmitWindowResults) -
         last_dropped=command.last_late or timeline.last_dropped,
         reported=command.reported or timeline.reported,
         upgraded_ms=command.upgraded_ms,
-        released_corrections=timeline.released_corrections + command.released_corrections,
+        uncounted=timeline.uncounted + command.uncounted,
     )
 
 

@@ -12,7 +12,7 @@ from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.simulations.world import run_simulation
 from eventcloud.sparql.continuous.builtins import time_term
 from eventcloud.wire.messages.reading import SparqlText
-from tests.peers.readings import READING, edit, event, mend_at_random
+from tests.peers.readings import READING, edit, event, mend_at_random, publish
 from tests.peers.simulated import Client, simulated
 
 START_MS = 10**12 // 600_000 * 600_000
@@ -92,8 +92,7 @@ class Station:
         await self._restart()
 
     async def change(self, number, old, new):
-        text = edit(number, "v", f'"{old}"', f'"{new}"')
-        await self.client.store.update(SparqlText(text, "update"))
+        await change(self.client, number, old, new)
         await self._restart()
 
     async def delete(self, number):
@@ -202,3 +201,56 @@ async def test_a_replay_gives_no_value_that_was_corrected(station):
     await station.change(2, 2, 102)
     await station.subscribe(PAIRS, within="1m", since="start")
     assert await station.notified() == ([[1, 102]], 0)
+
+
+@at_a_station
+async def test_a_reading_that_is_dated_back_takes_one_place(station):
+    await station.subscribe(VALUES, window="3events", lateness="1m")
+    await station.publish(1, 2, 3, 4, 5, 6)
+    text = edit(4, "at", time_term(START_MS + 4000), time_term(START_MS + 2500))
+    await station.client.store.update(SparqlText(text, "update"))
+    await station.publish(100)
+    assert await station.notified() == ([[1, 2, 4], [3, 5, 6]], 0)
+
+
+@at_a_station
+async def test_correcting_what_the_query_does_not_use_is_not_late(station):
+    await station.subscribe(PAIRS, within="1m")
+    await station.publish(1, sensor=7)
+    await station.publish(2)
+    await station.change(1, 1, 101)
+    assert await station.notified() == ([], 0)
+
+
+async def change(client, number, old, new):
+    await client.store.update(SparqlText(edit(number, "v", f'"{old}"', f'"{new}"'), "update"))
+
+
+@simulated
+async def test_correcting_the_newest_reading_delays_no_alert(world):
+    await world.start_cloud(1)
+    async with world.session() as session:
+        client, started = Client(session), trio.current_time()
+        inbox = await client.subscribe(UNANSWERED, within="10m", time_property="urn:at")
+        await publish(session, [event(1, 1, session.environment.now_ms())])
+        await trio.sleep(540)
+        await change(client, 1, 1, 101)
+        assert (await client.listener.next(inbox, 3000)).rows == [('"101"',)]
+        assert trio.current_time() - started < 610
+
+
+@simulated
+async def test_a_correction_finds_its_event_after_the_clock_is_put_back(world):
+    await world.start_cloud(1)
+    async with world.session() as session:
+        client, now_ms = Client(session), session.environment.now_ms
+        options = {"window": "3events", "lateness": "10s", "time_property": "urn:at"}
+        inbox = await client.subscribe(VALUES, **options)
+        world.members[0].skew_s = 50
+        await publish(session, [event(n, 1, now_ms() + 50_000 + n) for n in (1, 2)])
+        await change(client, 1, 1, 101)
+        await trio.sleep(2)
+        world.members[0].skew_s = 0
+        await trio.sleep(20)
+        await publish(session, [event(3, 1, now_ms())])
+        assert (await client.listener.next(inbox, 100)).rows == [('"2"',), ('"3"',), ('"101"',)]

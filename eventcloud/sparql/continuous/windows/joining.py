@@ -11,7 +11,7 @@ from eventcloud.sparql.continuous.windows.contents import WindowContents
 from eventcloud.sparql.continuous.windows.operators import Firing, TimedEvent, TimedOperator
 from eventcloud.sparql.continuous.windows.plan import JoinPlan
 from eventcloud.sparql.continuous.windows.projections import UNNAMED_EVENT
-from eventcloud.sparql.continuous.windows.readings import Amendment, Readings
+from eventcloud.sparql.continuous.windows.readings import Amendment, Corrections, Readings
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Row
@@ -44,6 +44,7 @@ class _Joining(TimedOperator):
         self._newest: dict[Term, TimedEvent] = {}
         """Each graph's latest event."""
         self._readings = Readings()
+        self._has_amended = False
         self._takes_corrections = plan.timing.takes_corrections
 
     @property
@@ -71,54 +72,40 @@ class _Joining(TimedOperator):
     def take(self, event: TimedEvent) -> Iterator[Firing]:
         if event.removed:
             return self._correct(event)
-        if self._takes_corrections:
-            self._readings.add(event)
+        if self._takes_corrections and not self._readings.add(event):
+            return iter(())
         return self._take(event)
 
     def _correct(self, correction: TimedEvent) -> Iterator[Firing]:
-        for amendment in (amendments := self._readings.correct(correction)):
-            yield from self._amend(amendment, correction)
-        if not amendments and correction.time_ms <= correction.own_ms:
-            self._readings.wait(correction)
-        elif not amendments:
-            self._drop([correction])
+        if correction.own_ms < correction.time_ms and not self._readings.has(correction):
+            self._report_late(correction)
+            self._release_uncounted([correction.arrival])
+        elif amendments := self._readings.correct(correction):
+            self._has_amended = True
+            new = [quad for each in amendments for quad in self._amend(each)]
+            yield from self._after_correcting(correction, new)
 
-    def _amend(self, amendment: Amendment, correction: TimedEvent) -> Iterator[Firing]:
-        self._amend_in(self._contents, amendment)
+    def _amend(self, amendment: Amendment) -> list[Quad]:
+        """Makes the contents follow an event. Returns the quads that are new there."""
+        return _amend(self._contents, amendment)
+
+    def _after_correcting(self, correction: TimedEvent, new: list[Quad]) -> Iterator[Firing]:
         return iter(())
 
-    def _amend_in(self, contents: WindowContents, amendment: Amendment) -> list[Quad]:
-        """Returns the quads that are new there."""
-        event = amendment.event
-        contents.remove(event.quads_of(amendment.removed))
-        new = contents.add(event.quads_of(amendment.added))
-        if contents is self._contents:
-            if event.projection:
-                self._newest.setdefault(event.graph, event)
-            elif not contents.quads.has_graph(event.graph or UNNAMED_EVENT):
-                self._newest.pop(event.graph, None)
-        return new
-
-    def _take_unmatched(self, corrections: list[TimedEvent]) -> Iterator[Firing]:
+    def _take_unmatched(self, corrections: Corrections) -> Iterator[Firing]:
         """A reading that the query can use only as it was corrected is an event from then on."""
-        event = next((each for each in corrections if each.projection), None)
-        if event is None:
-            self._release_corrections([each.arrival for each in corrections])
-            return
-        event.time_ms = event.own_ms
-        self._readings.add(event)
-        for each in corrections:
-            if each is not event:
-                self._readings.correct(each)
-        yield from self._take(event)
+        if event := self._readings.promote(corrections):
+            yield from self._take(event)
+        else:
+            self._release_uncounted(corrections.arrivals)
 
-    def _drop(self, corrections: list[TimedEvent]) -> None:
-        self.late += [(each.source, each.sequence) for each in corrections]
-        self._release_corrections([each.arrival for each in corrections])
+    def _report_late(self, correction: TimedEvent) -> None:
+        if correction.matters and not self.is_restoring:
+            self.late.append((correction.source, correction.sequence))
 
-    def _release_corrections(self, arrivals: list[int]) -> None:
+    def _release_uncounted(self, arrivals: list[int]) -> None:
         self.released += arrivals
-        self.released_corrections += len(arrivals)
+        self.uncounted += len(arrivals)
 
     def solutions(
         self, firing: Firing, inputs: QueryInputs, background: object
@@ -132,15 +119,14 @@ class _Joining(TimedOperator):
         return with_inferred_scans(firing.rows(with_values(inputs, event_in, firing.window)))
 
     def graph_count(self) -> int:
-        return len(self._newest)
+        return self._contents.quads.graph_count() if self._has_amended else len(self._newest)
 
     def quads(self) -> list[Quad]:
         return [(*q[:3], "") if q[3] == UNNAMED_EVENT else q for q in self._contents.quads]
 
     def _add(self, event: TimedEvent) -> list[Quad]:
         self._events.append(event)
-        if event.projection:
-            self._newest[event.graph] = event
+        self._newest[event.graph] = event
         return self._contents.add(event.quads)
 
     def _release_oldest(self) -> None:
@@ -150,11 +136,16 @@ class _Joining(TimedOperator):
             del self._newest[event.graph]
         self.released.append(event.arrival)
         if self._takes_corrections:
-            self._release_corrections(self._readings.release(event))
+            self._release_uncounted(self._readings.release(event))
 
     def _release_before(self, time_ms: int) -> None:
         while self._events and self._events[0].time_ms < time_ms:
             self._release_oldest()
+
+
+def _amend(contents: WindowContents, amendment: Amendment) -> list[Quad]:
+    contents.remove(amendment.event.quads_of(amendment.removed))
+    return contents.add(amendment.event.quads_of(amendment.added))
 
 
 class _TimeWindows(_Joining):
@@ -188,7 +179,7 @@ class _TimeWindows(_Joining):
                 end_ms = self.timing.closed_by(time_ms)
             last = self._events[-1] if self._events else _no_event(end_ms)
             solutions = partial(self._contents.solutions, shorter=self._shorter_views(end_ms))
-            if self._newest or self._wants_empty:  # unless all its events have been deleted
+            if self._contents.quads or self._wants_empty:  # unless all its events have been deleted
                 yield Firing(last, start_ms, end_ms, solutions)
             self._reached_ms = end_ms
             self._release_before(start_ms + self.timing.step)
@@ -219,16 +210,15 @@ class _TimeWindows(_Joining):
         self._shorter_views(end_ms)
         return iter(())
 
-    def _amend(self, amendment: Amendment, correction: TimedEvent) -> Iterator[Firing]:
-        self._amend_in(self._contents, amendment)
+    def _amend(self, amendment: Amendment) -> list[Quad]:
         for _, _, events, contents in self._shorter:
             if events and events[0].time_ms <= amendment.event.time_ms:
-                self._amend_in(contents, amendment)
-        # The windows that are still open have it now, but the reader should know of the others.
-        where = correction.source, correction.sequence
-        is_late = correction.own_ms < correction.time_ms and not self.is_restoring
-        if is_late and where not in self.late[-1:]:
-            self.late.append(where)
+                _amend(contents, amendment)
+        return super()._amend(amendment)
+
+    def _after_correcting(self, correction: TimedEvent, new: list[Quad]) -> Iterator[Firing]:
+        if correction.own_ms < correction.time_ms:  # for one of its event's windows
+            self._report_late(correction)
         return iter(())
 
 
@@ -239,7 +229,7 @@ def _no_event(time_ms: int) -> TimedEvent:
 class _CountWindows(_Joining):
     """Fires for each `size` consecutive events, every `step` events.
 
-    A deleted event keeps its place, so the later windows do not depend on when the deletion came.
+    An event that is deleted after it was taken keeps its place, as windows may have closed on it.
     """
 
     def __init__(self, plan: JoinPlan, released_events: int) -> None:
@@ -252,17 +242,21 @@ class _CountWindows(_Joining):
         self._count += 1
         if self._count >= size and (self._count - size) % step == 0:
             start_ms = self._events[0].time_ms
-            if self._newest:
+            if self._contents.quads:
                 yield Firing(event, start_ms, event.time_ms + 1, self._contents.solutions)
         next_start = max(0, self.timing.end_of_window_after(self._count) - size)
         while self._events and self._count - len(self._events) < next_start:
+            if amendment := self._readings.hand_on(self._events[0]):  # as a rebuild would have it
+                self._amend(amendment)
             self._release_oldest()
 
-    def _take_unmatched(self, corrections: list[TimedEvent]) -> Iterator[Firing]:
-        if corrections[0].time_ms < corrections[0].own_ms:
+    def _take_unmatched(self, corrections: Corrections) -> Iterator[Firing]:
+        if any(each.time_ms < each.own_ms for each in corrections.unmatched):
             yield from super()._take_unmatched(corrections)
-        else:  # its event may have ended the last window
-            self._drop(corrections)
+            return
+        for each in corrections.unmatched:  # its event may have ended the last window
+            self._report_late(each)
+        self._release_uncounted(corrections.arrivals)
 
 
 class _Within(_Joining):
@@ -275,8 +269,8 @@ class _Within(_Joining):
     def _take(self, event: TimedEvent) -> Iterator[Firing]:
         return self._fire(event, self._add(event))
 
-    def _amend(self, amendment: Amendment, correction: TimedEvent) -> Iterator[Firing]:
-        return self._fire(correction, self._amend_in(self._contents, amendment))
+    def _after_correcting(self, correction: TimedEvent, new: list[Quad]) -> Iterator[Firing]:
+        return self._fire(correction, new)
 
     def _fire(self, event: TimedEvent, new: list[Quad]) -> Iterator[Firing]:
         if new:
@@ -317,7 +311,6 @@ class _WithinUnless(_Joining):
         self._newest.setdefault(event.graph, event)
         return iter(())
 
-    def _amend(self, amendment: Amendment, correction: TimedEvent) -> Iterator[Firing]:
+    def _amend(self, amendment: Amendment) -> list[Quad]:
         is_undecided = self._undecided and self._undecided[0].time_ms <= amendment.event.time_ms
-        self._amend_in(self._later if is_undecided else self._contents, amendment)
-        return iter(())
+        return _amend(self._later if is_undecided else self._contents, amendment)

@@ -38,6 +38,8 @@ class TimedEvent(Struct, gc=False):
     version: int = 1
     removed: Sequence[Triple] = ()
     """If it is a correction, what it takes out of its graph's earlier versions of that time."""
+    matters: bool = True
+    """False for a correction of which the query uses neither the old form nor the new."""
 
     @property
     def quads(self) -> list[Quad]:
@@ -74,8 +76,8 @@ class TimedOperator:
         self.timing = plan.timing
         self.released: list[int] = []
         """The arrivals of the events that it no longer needs. For the caller to empty."""
-        self.released_corrections = 0
-        """How many of those were corrections, which count as no events. For the caller to reset."""
+        self.uncounted = 0
+        """How many of those were corrections, or emptied by one. For the caller to reset."""
         self.late: list[tuple[str, int]] = []
         """The source and sequence of each event that it dropped. For the caller to empty."""
         self.waiting = 0
