@@ -1,9 +1,11 @@
 """Encrypts the literals of chosen properties in events, so that peers cannot read them."""
 
 import os
+import re
 import secrets
 from collections.abc import Collection
 from contextlib import suppress
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -49,6 +51,8 @@ class Encryptor:
         self.properties = properties
         self.unseen = dict.fromkeys(properties)
         """The properties that no event has had so far, and so may be misspelt."""
+        self._readable: set[Term] = set()
+        """The other properties that have had literals."""
         self._encrypted = partial(encrypted, readers=reader_keys(readers))
         self._digest_key = _resume_key()
 
@@ -64,13 +68,36 @@ class Encryptor:
         return earlier
 
     def check(self, event: list[Quad]) -> None:
-        """Raises if a value that is to be encrypted is not a literal."""
+        """Raises if a value that is to be encrypted is not a literal, or would be missed."""
         for _, p, o, _ in event:
             if p in self.properties:
                 self.unseen.pop(p, None)
                 if not is_literal(o):
                     raise InputError(f"only a literal can be encrypted, and {p} has {excerpt(o)}")
+            elif p not in self._readable and is_literal(o):
+                self._readable.add(p)
+                for given in (each for each in self.unseen if _loosely(each) == _loosely(p)):
+                    raise _misspelt(given, p)
+
+    def check_spelling(self) -> None:
+        """Once all events are checked: raises if a property is missing, and a like one is not."""
+        by_name = {_name_of(each): each for each in sorted(self._readable)}
+        for given in self.unseen:
+            for name in get_close_matches(_name_of(given), by_name, 1, cutoff=0.8):
+                raise _misspelt(given, by_name[name])
 
     def encrypt(self, event: list[Quad]) -> list[Quad]:
         secret = self.properties
         return [(s, p, self._encrypted(o) if p in secret else o, g) for s, p, o, g in event]
+
+
+def _loosely(term: Term) -> str:
+    return term.lower().replace("<https:", "<http:")
+
+
+def _name_of(term: Term) -> str:
+    return re.split("[/#:]", term[:-1])[-1].lower()
+
+
+def _misspelt(given: Term, found: Term) -> InputError:
+    return InputError(f"{found} would stay readable: `encrypt` names {given}, which no event has")

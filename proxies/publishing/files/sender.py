@@ -64,6 +64,8 @@ class FilePlayer:
 
     def play_files(self, files: list[EventFile]) -> None:
         """Plays files that have been checked."""
+        if self._options.encryptor:
+            self._options.encryptor.check_spelling()
         for each in event_file.events_of(files, self._options.time_property):
             self.play(each)
         event_file.warn_of_gaps(files, self._warn)

@@ -57,6 +57,19 @@ def test_encrypt_checks_a_file_before_sending_and_warns_of_a_property_that_it_la
     assert "no event has <urn:typo>" in warning
 
 
+@pytest.mark.parametrize(
+    ("given", "is_stream"), [("urn:x:heartRat", False), ("urn:x:heartrate", True)]
+)
+def test_a_misspelt_property_is_refused_before_its_value_is_sent(cli, given, is_stream):
+    write_pair(cli.folder / "nurse", X25519PrivateKey.generate())
+    text = '<urn:ann> <urn:x:heartRate> "72" <urn:g> .\n'
+    path, options = cli.file("a.nq", text), ("--reader", "nurse.pub", "--encrypt", given)
+    refusal = cli.refusal("publish", "-" if is_stream else path, *options, stdin=text)
+    assert "<urn:x:heartRate> would stay readable" in refusal
+    with eventcloud.connect(cli.address) as cloud:
+        assert cloud.putget().count(predicate="urn:x:heartRate") == 0
+
+
 def resumer(cli, path, *more):
     """Resumes an encrypted import of some text, and gives its stderr."""
     write_pair(cli.folder / "nurse", X25519PrivateKey.generate())
