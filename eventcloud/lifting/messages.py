@@ -29,6 +29,11 @@ class MessageLifter:
         self._is_for_tables = lifting.options.is_for_tables
         self._is_by_position = all(each.isdigit() for each in self._lifter.fields)
 
+    @property
+    def unseen(self) -> list[str]:
+        """The template's fields that no message has had, and that may be misspelt."""
+        return list(self._lifter.unseen)
+
     def whole(
         self,
         payload: bytes,
@@ -67,7 +72,10 @@ class MessageLifter:
             message = json_values.parse(text)
         else:
             wanted = self._lifter.fields[0]
-            raise InputError(f"'{excerpt(text)}' is not JSON, and the template reads {{{wanted}}}")
+            raise InputError(
+                f"'{excerpt(text)}' is no JSON object, and the template reads {{{wanted}}}; "
+                "{payload} stands for a bare value"
+            )
         lifted: list[list[Quad] | InputError] = []
         room_bytes = self._limits.publication_bytes
         for number, record in enumerate(self._lifter.records(message), 1):

@@ -48,7 +48,7 @@ async def open_inlet(end: End) -> AsyncIterator[Inlet]:
     MQTT.check_filter(broker.topic)
     if end.since not in (None, "now"):
         raise InputError("MQTT keeps no history, so a bridge from it takes no --since")
-    reader = MessageReader(MQTT, end.options, end.cloud)
+    reader = MessageReader(MQTT, end.options, end.cloud, end.warn)
     async with open_session(broker, end) as link:
         subscription = TopicSubscription(link, broker.topic, end.has_run)
         await subscription.make()

@@ -51,7 +51,7 @@ async def open_inlet(end: End) -> AsyncIterator[Inlet]:
     NATS.check_filter(broker.topic)
     if end.since not in (None, "start", "now"):
         raise InputError("from NATS, --since is start or now")
-    reader, link = MessageReader(NATS, end.options, end.cloud), NatsLink(broker, end)
+    reader, link = MessageReader(NATS, end.options, end.cloud, end.warn), NatsLink(broker, end)
     async with link.opened():
         inlet = _Inlet(link, reader, Consumer(broker, link, end))
         await link.call(inlet.attach)

@@ -1,6 +1,6 @@
 """Reads a broker's messages as events: through a template, as RDF, or by a JSON-LD context."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from hashlib import blake2b
@@ -39,15 +39,21 @@ from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.validation import checked_iri
 
 _REMEMBERED_TOPICS = 50_000
+_WARN_AFTER = 3, 1000, 1_000_000
 
 
 class MessageReader:
     """With the `session` of the cloud that it reads for, it has that cloud's stored documents."""
 
     def __init__(
-        self, syntax: TopicSyntax, options: Mapping[str, Any], session: Session | None = None
+        self,
+        syntax: TopicSyntax,
+        options: Mapping[str, Any],
+        session: Session | None = None,
+        warn: Callable[[str], None] = lambda _: None,
     ) -> None:
         self._session, self._separator = session, syntax.separator
+        self._warn, self._lifted_objects = warn, 0
         self._source_of = lru_cache(_REMEMBERED_TOPICS)(
             syntax.source_namer(options.get("source") or "{topic}")
         )
@@ -82,7 +88,7 @@ class MessageReader:
             template = await session.shared(StoredDocuments).template(template, self._base)
         if template and (lifting := (template, session.limits)) != self._lifting:
             self._templated = MessageLifter(Lifting(template, self._lift_options), session.limits)
-            self._lifting = lifting
+            self._lifting, self._lifted_objects = lifting, 0
 
     def read(self, messages: list[BrokerMessage], received_from: str) -> list[Event | Unreadable]:
         """What each message gives, except notifications that a bridge sent.
@@ -122,6 +128,7 @@ class MessageReader:
         scope = blake2b(ascii(own).encode(), digest_size=16).hexdigest()  # the same on a repeat
         format = message.headers.get(CONTENT_TYPE, "").partition(";")[0] or None
         records = lifter.records(message.payload, envelope, scope, format)
+        self._warn_of_unseen(lifter, message)
         found: list[Event | Unreadable] = []
         for element, quads in enumerate(records):
             origin, place = own, None
@@ -138,6 +145,15 @@ class MessageReader:
                 reason = reason if place is None else f"element {place}: {reason}"
                 found.append(Unreadable(origin, reason, *came, message, place))
         return found
+
+    def _warn_of_unseen(self, lifter: MessageLifter, message: BrokerMessage) -> None:
+        """A field may be rare, so this only warns, and ever more seldom."""
+        if not message.payload.lstrip().startswith((b"{", b"[")):
+            return  # a table has to have all its columns
+        self._lifted_objects += 1
+        if self._lifted_objects in _WARN_AFTER and lifter.unseen:
+            fields = ", ".join(f"{{{name}}}" for name in lifter.unseen)
+            self._warn(f"none of {self._lifted_objects:,} messages has the template's {fields}")
 
     def _quads(self, message: BrokerMessage, origin: Origin) -> list[Quad]:
         # The same when a message comes again, so that even then it adds nothing.

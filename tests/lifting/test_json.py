@@ -132,7 +132,7 @@ def test_each_element_is_an_event_and_a_bad_one_costs_no_other():
         ),
         ('{"v": 1', "{v}", "cut short"),
         ("{'v': 1}", "{v}", "malformed JSON at character 2"),
-        ("offline", "{v}", "'offline' is not JSON, and the template reads {v}"),
+        ("offline", "{v}", "'offline' is no JSON object, and the template reads {v}"),
         (" ", "{payload}", "the payload is empty"),
         (b"\xff\x01", "{payload}", "not valid UTF-8"),
         ("[" * 100_000, "{v}", "nested too deep"),

@@ -10,6 +10,8 @@ from eventcloud.proxies.bridges.adapter import BrokerMessage, Event, Origin
 from eventcloud.proxies.bridges.messages import MessageWriter
 from eventcloud.proxies.bridges.reader import MessageReader
 from eventcloud.proxies.bridges.topics import MQTT, NATS
+from eventcloud.proxies.connection.session import open_session
+from eventcloud.proxies.publishing.lifting import local_template
 from eventcloud.rdf.terms import DEFAULT_GRAPH, RDF, XSD
 from eventcloud.wire.messages.fields import check_name
 
@@ -164,3 +166,12 @@ def test_a_missing_library_names_its_extra(monkeypatch, extra, module):
 def test_a_password_keeps_its_spaces_but_not_the_blank_lines_after_it(ending, tmp_path):
     (file := tmp_path / "password").write_bytes(f" sésame {ending}".encode())
     assert brokers.password_of({"broker_password_file": file}) == " sésame "
+
+
+async def test_a_field_that_no_message_has_is_named(shared_cloud, tmp_path):
+    (path := tmp_path / "reading.ttl").write_text("[] <urn:v> {tmp} ; <urn:by> {id} .")
+    warnings, message = [], BrokerMessage("plant/a", b'{"id": "a", "temp": 31.5}', {})
+    async with open_session(shared_cloud.address) as session:
+        options = {"template": local_template(path, None)}
+        await MessageReader(MQTT, options, session, warnings.append).read_soon([message] * 9, "b")
+    assert warnings == ["none of 3 messages has the template's {tmp}"]

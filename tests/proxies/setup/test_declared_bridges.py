@@ -61,7 +61,7 @@ def test_bad_messages_become_dead_letters_and_are_retried_once_mended(cloud, cli
                 f"it breaks the shapes 's': <urn:v> of <urn:{cli.name}>: 30 is not at most 10",
                 payloads[0],
             ),
-            ("'offline' is not JSON, and the template reads {v}", payloads[1]),
+            ("'offline' is no JSON object, and the template reads {v}", payloads[1]),
         }
         assert cloud.sources(broker.spelled(topic))[0]["rejected"] == 3
         wait_until(lambda: re.search(r"\nin +running +3 +3 ", cli("status").stdout))
