@@ -25,7 +25,7 @@ from eventcloud.proxies.bridges import brokers, cloud_inlet, clouds
 from eventcloud.proxies.bridges.adapter import End, Event, Inlet, Outlet, Unreadable
 from eventcloud.proxies.bridges.dead_letters import dead_letter
 from eventcloud.proxies.connection.session import Session
-from eventcloud.wire.messages.dead_letters import SOURCE_PREFIX
+from eventcloud.wire.messages.dead_letters import DEAD_LETTERS, SOURCE_PREFIX
 from eventcloud.wire.messages.forwarding import BRIDGED, KeepDigests, digest_of
 from eventcloud.wire.messages.origins import Revision
 
@@ -186,6 +186,8 @@ class Bridge:
     def _wanted(self, events: list[Event], identity: str) -> list[Event]:
         """Drops events that began at the outlet's end. A broker is also sent no removals."""
         wanted = []
+        if self.source_session and self.target_session and not self.source.query:
+            events = list(map(_without_letters, events))
         for event in events:
             is_echo = event.origin.cloud == identity and not event.notification
             if not is_echo and (self.target_session or event.quads or event.notification):
@@ -209,3 +211,9 @@ class Bridge:
         ]
         for lost in await clouds.CloudOutlet(cloud).send(letters):
             self.warn(f"a dead letter could not be stored: {lost.reason}")
+
+
+def _without_letters(event: Event) -> Event:
+    """In another cloud they would pass for its own, and a retry there would publish them."""
+    quads = [quad for quad in event.quads if quad[3] != DEAD_LETTERS]
+    return event if len(quads) == len(event.quads) else replace(event, quads=quads)

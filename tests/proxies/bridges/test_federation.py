@@ -186,6 +186,14 @@ async def test_what_the_target_cannot_take_is_a_dead_letter_and_the_rest_flow_on
 
 
 @scenario
+async def test_dead_letters_stay_in_their_cloud(f):
+    take, letter = await f.arrivals(1), (*f.quad("", 1)[:3], "<urn:eventcloud:dead-letters>")
+    await f.bridge(0, 1)
+    await f.publish(0, [letter], [letter, f.quad("a", 2)], [f.quad("b", 3)])
+    assert [each.rows for each in await take(2)] == [[f.quad("a", 2)], [f.quad("b", 3)]]
+
+
+@scenario
 async def test_a_missed_notification_is_told(f):
     dead_letters = await f.arrivals(1, "ASK { GRAPH <urn:eventcloud:dead-letters> { ?s ?p ?o } }")
     await f.bridge(0, 1, f.query)
