@@ -21,6 +21,13 @@ def parse_duration(text: str) -> float:
     return float(match[1]) * _SECONDS[match[2]]
 
 
+def parse_age(text: str) -> float:
+    """As `parse_duration`, but with a unit: after this, data is deleted."""
+    if (number := text.strip())[-1:].isdigit():
+        raise InputError(f'give its unit, as in "{number}d" or "{number}s"')
+    return parse_duration(text)
+
+
 def seconds_in(duration: Duration | None) -> float | None:
     """A duration in any of its forms, as a number of seconds."""
     if isinstance(duration, timedelta):

@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from eventcloud.durations import Duration, seconds_in
+from eventcloud.durations import Duration, parse_age, seconds_in
 from eventcloud.proxies.admin import dead_letters as letters
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection import styles
@@ -157,7 +157,11 @@ class CloudOperations(styles.ApiObject):
         """
         check_type("source", source, str | None, "a source's name")
         check_type("graph_prefix", graph_prefix, str | None, "the start of an IRI")
-        rule = seconds_in(after), source, graph_prefix
+        rule = (
+            parse_age(after) if isinstance(after, str) else seconds_in(after),
+            source,
+            graph_prefix,
+        )
         return await self._run(operations.expire, self._session, *rule, remove)
 
     @operation

@@ -15,7 +15,7 @@ import tomli_w
 import trio
 from msgspec.structs import replace
 
-from eventcloud.durations import parse_duration
+from eventcloud.durations import parse_age
 from eventcloud.errors import InputError, LimitError
 from eventcloud.option_kinds import since_ms
 from eventcloud.proxies.admin import operations
@@ -140,10 +140,7 @@ async def _plan_expiry(
     for number, value in enumerate(tables, 1):
         table = table_of(value, key := f"expire[{number}]", ["after", "source", "graph_prefix"])
         with at(f"{key}.after"):
-            after = str(checked(table.get("after", ""), str | int | float)).strip()
-            if after[-1:].isdigit():
-                raise InputError(f'give its unit, as in "{after}d" or "{after}s"')
-            age_s = parse_duration(after)
+            age_s = parse_age(str(checked(table.get("after", ""), str | int | float)))
         with at(f"{key}.source"):
             refuse_mqtt_wildcards(checked(table.get("source", ""), str))
         with at(key):

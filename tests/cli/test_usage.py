@@ -61,6 +61,7 @@ def test_version(offline):
         (["publish", "-", "--resume"], "--resume needs --source"),
         (["subscribe", "ASK {}", "--since", "2026-01-01"], "needs a time zone"),
         (["settings", "history_s=soon"], "not a duration"),
+        (["expire", "add", "--after", "30", "--source", "s"], 'give its unit, as in "30d"'),
         (["expire", "add", "--after", "7d"], "--source or --graph-prefix"),
     ],
 )

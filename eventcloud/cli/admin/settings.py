@@ -7,7 +7,7 @@ import click
 from eventcloud.cli.options import TEXT, Parsed, json_option
 from eventcloud.cli.running import Client, client_command, session_command
 from eventcloud.cli.tables import write_listing
-from eventcloud.durations import parse_duration, show_duration
+from eventcloud.durations import parse_age, show_duration
 from eventcloud.errors import InputError
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.session import Session
@@ -41,7 +41,7 @@ async def settings(session: Session, changes: tuple[tuple[str, float], ...], as_
 
 @click.command()
 @click.argument("action", type=click.Choice(["list", "add", "remove"]), required=False)
-@click.option("--after", type=Parsed("age", parse_duration), help="Such as 90s, 12h or 30d.")
+@click.option("--after", type=Parsed("age", parse_age), help="Such as 90s, 12h or 30d.")
 @click.option(
     "--source", type=Parsed("name"), help="Only events of this source; * stands for any text."
 )
