@@ -30,7 +30,7 @@ def check_admitted(me: PeerInfo, revoked: RevokedCertificates) -> None:
     if refusal := revoked.refusal(me.certificate, me.id):
         raise AuthenticationError(
             f"this peer's {refusal}\n"
-            "Make it a new one with `eventcloud keys peer DIR --replace`, and start it again."
+            "Renew it with `eventcloud keys peer DIR --keys CA --replace`, and start it again."
         )
 
 

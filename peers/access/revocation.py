@@ -81,8 +81,8 @@ def _check_survival(
     gone = holders(set(directory.settings.revoked.split()))
     lost = holders(ids) - gone
     remedy = (
-        "Give them new certificates with `eventcloud keys peer DIR --replace`, restart them one "
-        "at a time, and then revoke the old one"
+        "Give them new certificates with `eventcloud keys peer DIR --keys CA --replace`, "
+        "restart them one at a time, and then revoke the old one"
     )
     if lost and lost | gone == peers.keys():
         raise InputError(f"every peer of the cloud uses that certificate\n{remedy}.")

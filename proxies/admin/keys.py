@@ -30,7 +30,12 @@ from eventcloud.wire.security.authority import (
     record_token,
 )
 from eventcloud.wire.security.faults import Faults, cheats_tolerated
-from eventcloud.wire.security.keys import PEER_CERTIFICATE, Keys, id_of_certificate
+from eventcloud.wire.security.keys import (
+    PEER_CERTIFICATE,
+    Keys,
+    hosts_of_certificate,
+    id_of_certificate,
+)
 from eventcloud.wire.security.revocations import CERTIFICATE_ID
 from eventcloud.wire.security.tls import certificate_of
 from eventcloud.wire.security.tokens import RIGHTS
@@ -79,11 +84,12 @@ class KeyFolder:
         """Makes a folder of keys for a peer, a tracker or a gateway, without the CA's key.
 
         Returns the id of the new certificate, and that of the one it replaced, which stays good
-        until it is revoked.
+        until it is revoked. Without `hosts`, the new one has those of the old.
         """
         replaced = None
         with suppress(InputError):  # there may be none, or a damaged one
-            replaced = id_of_certificate(Path(folder, PEER_CERTIFICATE))
+            replaced = id_of_certificate(file := Path(folder, PEER_CERTIFICATE))
+            hosts = hosts or hosts_of_certificate(file)
         return Authority(self.path).certify_peer(Path(folder), hosts, replace), replaced
 
     def token(

@@ -9,6 +9,7 @@ from eventcloud.cli.options import FOLDER, TEXT, Parsed, json_option
 from eventcloud.cli.output import counted, say, write
 from eventcloud.cli.running import Client, client_command
 from eventcloud.cli.tables import write_listing
+from eventcloud.durations import parse_duration, show_duration
 from eventcloud.errors import InputError
 from eventcloud.proxies.admin.keys import KeyFolder, revoke_named
 from eventcloud.proxies.connection.locating import find_keys
@@ -74,7 +75,7 @@ def init(folder: Path, hosts: tuple[str, ...], faults: Faults, replicas: int | N
 @click.argument("target", type=FOLDER, metavar="DIR")
 @_folder_option
 @_host_option
-@click.option("--replace", is_flag=True, help="Replace the peer certificate that DIR has.")
+@click.option("--replace", is_flag=True, help="Renew DIR's certificate, by default for its hosts.")
 def peer(target: Path, folder: KeyFolder, hosts: tuple[str, ...], replace: bool) -> None:
     """Make a folder of keys for a peer, a tracker or a gateway.
 
@@ -129,7 +130,8 @@ def token(
         write_secret(out, f"{made.text}\n".encode())
     else:
         write(f"{made.text}\n")
-    say(f"Made token {made.id} for {name}: {', '.join(made.rights)}.")
+    lasting = f" It expires in {show_duration(parse_duration(life))}." if life else ""
+    say(f"Made token {made.id} for {name}: {', '.join(made.rights)}.{lasting}")
 
 
 @keys.command()

@@ -168,6 +168,16 @@ def id_of_certificate(file: Path) -> str:
         return certificate_id(_certificates(file)[0].serial_number)
 
 
+def hosts_of_certificate(file: Path) -> list[str]:
+    """The names and addresses at which it is good for HTTPS."""
+    from cryptography import x509
+
+    with _reading(f"the certificate {file}"):
+        extensions = (each.value for each in _certificates(file)[0].extensions)
+        names = (each for each in extensions if isinstance(each, x509.SubjectAlternativeName))
+        return [str(name.value) for each in names for name in each]
+
+
 def _certificates(file: Path) -> "list[Certificate]":
     from cryptography import x509
 

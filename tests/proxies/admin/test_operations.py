@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 import eventcloud
+from eventcloud.wire.security.keys import hosts_of_certificate
 from tests.cli.processes import CommandLine, wait_until
 from tests.secure import secure_cloud
 
@@ -96,6 +97,13 @@ def test_tokens_are_made_listed_and_revoked_by_name(secure):
     ] * 2
     with pytest.raises(eventcloud.AuthenticationError), secure.connect(made[1].text) as station:
         station.putget().count()
+
+
+def test_a_renewed_certificate_keeps_its_hosts(tmp_path):
+    folder, east = eventcloud.KeyFolder.create(tmp_path / "keys"), tmp_path / "east"
+    folder.certify_peer(east, ["east.example.org", "10.0.0.7"])
+    folder.certify_peer(east, replace=True)
+    assert hosts_of_certificate(east / "peer.pem")[-2:] == ["east.example.org", "10.0.0.7"]
 
 
 def test_a_certificate_is_made_and_revoked_by_its_folder(secure, tmp_path):
