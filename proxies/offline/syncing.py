@@ -17,6 +17,7 @@ from eventcloud.proxies.offline.uploader import Uploader
 from eventcloud.proxies.publishing.rejections import Rejections
 from eventcloud.wire.messages.reading import FindVersion, Get, ListVersions, split_quads
 from eventcloud.wire.messages.spaces import CreateSpace
+from eventcloud.wording import counted
 
 log = logging.getLogger("eventcloud.mirror")
 
@@ -73,9 +74,12 @@ class Syncer:
         if not spool.state.cloud:
             spool.update(cloud=cloud, source=f"mirror-{self._session.environment.new_id(64)}")
         elif spool.state.cloud != cloud:
+            unsent = self._copy.unsent()
+            lost = counted(unsent, "unsent change")
+            loss = f", and drops {lost}, so save what `scan` gives first" if unsent else ""
             raise InputError(
                 f"{spool.folder.name} is of cloud {spool.state.cloud}, and this is cloud {cloud}; "
-                "`eventcloud mirror reset` (`mirror.reset()`) starts it afresh"
+                f"`eventcloud mirror reset` (`mirror.reset()`) starts it afresh{loss}"
             )
 
     async def _send(self) -> int:

@@ -133,7 +133,8 @@ class JsonStream:
 
     def expect_end(self) -> None:
         if self.next_character():
-            raise self._malformed("more follows the document; put several objects in one array")
+            advice = "put several objects in one array, or read plain JSON with a template"
+            raise self._malformed(f"more follows the document; {advice}")
 
     def _expect(self, character: str) -> None:
         if self.next_character() != character:

@@ -42,6 +42,16 @@ class StoredSubscription(Message, frozen=True):
         """Whether subscribing with these would mean this very subscription."""
         return (self.query.strip(), self.mode, self.options) == (query.strip(), mode, options)
 
+    def difference_from(self, query: str, mode: AnyMode, options: StoredOptions) -> str:
+        """In words, for one that is not of these."""
+        if self.query.strip() != query.strip():
+            return "another query"
+        names = [
+            n for n in options.__struct_fields__ if getattr(options, n) != getattr(self.options, n)
+        ]
+        shown = (name.replace("wants_evidence", "trust") for name in names)
+        return f"other options ({', '.join(shown)})" if names else "another mode"
+
     def is_retimed_by(self, query: str, mode: AnyMode, options: StoredOptions) -> bool:
         """Whether these change only a silence's durations or `expect`. It then keeps its keys."""
         timing, wanted = self.options.timing, options.timing

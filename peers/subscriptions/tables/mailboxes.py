@@ -160,8 +160,9 @@ def _create_or_resume(tables: Tables, command: subscribing.Subscribe) -> Mailbox
         if same and not (command.replace and (existing.phase == "ended" or is_narrower)):
             return _resume(tables, existing, command)
         if not command.replace:
+            difference = held.difference_from(command.query, command.mode, command.options)
             raise InputError(
-                f"subscription {command.name!r} exists with another query, mode or options; "
+                f"subscription {command.name!r} exists with {difference}; "
                 "use --replace (replace=True) to drop it and what it has collected"
             )
         if not (is_narrower or tables.is_format_2_entry) and _only_retimes(existing, command):
