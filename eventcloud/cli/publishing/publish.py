@@ -110,7 +110,7 @@ async def publish(
     Examples:
       eventcloud publish readings.ttl --split-on sosa:Observation
       eventcloud publish big.nq --source import --resume
-      tail -f events.nq | eventcloud publish - --source station-7 --spool outbox
+      tail -n +1 -f events.nq | eventcloud publish - --source station-7 --resume
       eventcloud publish readings.csv --template reading.ttl --dry-run
       eventcloud publish uplinks.jsonl --template parking --each readings
       eventcloud publish *.nq --time-property sosa:resultTime --speed 60
