@@ -19,7 +19,7 @@ from eventcloud.wire.messages.subscribing import Mode
 _Value = TypeVar("_Value")
 
 
-class Kind(NamedTuple):
+class OptionKind(NamedTuple):
     """A kind of value that options take, such as a duration."""
 
     metavar: str
@@ -110,18 +110,20 @@ def since_ms(since: datetime | str) -> int | None:
     return max(0, round(parse_time(since, "now, start, or ").timestamp() * 1000))
 
 
-def name_of(what: str, metavar: str) -> Kind:
-    return Kind(metavar, "text", str, lambda name: check_name(name, what))
+def name_of(what: str, metavar: str) -> OptionKind:
+    return OptionKind(metavar, "text", str, lambda name: check_name(name, what))
 
 
-FLAG = Kind("", "true or false", parse=lambda on: msgspec.convert(on, bool, strict=False) or None)
-KEYS_BY_SOURCE = Kind("SOURCE=FILE", "a dict of public keys by source")
-RATE = Kind("N", "a number above zero", Real, lambda n: require(n > 0, n), float)
-DURATION = Kind("DURATION", "a duration from 1ms to 100 years", Duration | int, _milliseconds)
+FLAG = OptionKind(
+    "", "true or false", parse=lambda on: msgspec.convert(on, bool, strict=False) or None
+)
+KEYS_BY_SOURCE = OptionKind("SOURCE=FILE", "a dict of public keys by source")
+RATE = OptionKind("N", "a number above zero", Real, lambda n: require(n > 0, n), float)
+DURATION = OptionKind("DURATION", "a duration from 1ms to 100 years", Duration | int, _milliseconds)
 DURATION_OR_0 = DURATION._replace(
     wanted="a duration from 0ms to 100 years", parse=lambda value: _milliseconds(value, least=0)
 )
-MODE = Kind(
+MODE = OptionKind(
     f"[{'|'.join(get_args(Mode))}]",
     f"one of {', '.join(get_args(Mode))}",
     parse=lambda mode: require(mode in get_args(Mode), mode),

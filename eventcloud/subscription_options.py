@@ -34,8 +34,8 @@ from eventcloud.option_kinds import (
     MODE,
     RATE,
     EventCount,
-    Kind,
     Lengths,
+    OptionKind,
     name_of,
     parse_graph,
     parse_predicate,
@@ -57,7 +57,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 class OptionSpec(NamedTuple):
     """All that is known of an option, beside its name and its type."""
 
-    kind: Kind
+    kind: OptionKind
     help: str
     default: str = ""
     """What holds without it, in words for the help."""
@@ -93,7 +93,7 @@ class SubscriptionOptions(TypedDict, total=False):
     since: Annotated[
         datetime | str,
         OptionSpec(
-            Kind("NOW|START|TIME", "now, start or a time", datetime | str, since_ms),
+            OptionKind("NOW|START|TIME", "now, start or a time", datetime | str, since_ms),
             "First replay what was published since then, as in 2026-01-31T08:00:00Z.",
             default="now",
         ),
@@ -148,7 +148,7 @@ class SubscriptionOptions(TypedDict, total=False):
     key: Annotated[
         str | None,
         OptionSpec(
-            Kind("VAR", "a variable, such as ?sensor", str, parse_variable),
+            OptionKind("VAR", "a variable, such as ?sensor", str, parse_variable),
             "The variable that `silent`, `for` and `latest` go by.",
             needs=("silent", "for_", "latest"),
         ),
@@ -165,7 +165,9 @@ class SubscriptionOptions(TypedDict, total=False):
     expect: Annotated[
         str | None,
         OptionSpec(
-            Kind("QUERY", "a SELECT query", str, lambda text: require(text.strip(), text.strip())),
+            OptionKind(
+                "QUERY", "a SELECT query", str, lambda text: require(text.strip(), text.strip())
+            ),
             "The keys that ought to report, from what is stored. One that never does is silent.",
             needs=("silent",),
         ),
@@ -181,7 +183,7 @@ class SubscriptionOptions(TypedDict, total=False):
     latest: Annotated[
         str | None,
         OptionSpec(
-            Kind("GRAPH", "a graph's IRI", str, parse_graph),
+            OptionKind("GRAPH", "a graph's IRI", str, parse_graph),
             "Keep in this graph what a CONSTRUCT gives for each key's newest event.",
             needs=("key",),
             excludes=(*_TIMED, "publish_as", "context", "group"),
@@ -190,7 +192,7 @@ class SubscriptionOptions(TypedDict, total=False):
     time_property: Annotated[
         str | None,
         OptionSpec(
-            Kind("IRI", "an IRI", str, parse_predicate),
+            OptionKind("IRI", "an IRI", str, parse_predicate),
             "Where an event has its time.",
             default="when it was published",
             needs=(*_TIMED, "latest"),
@@ -212,7 +214,9 @@ class SubscriptionOptions(TypedDict, total=False):
     vocabulary: Annotated[bool | None, OptionSpec(FLAG, "Follow the shared vocabulary's links.")]
     context: Annotated[
         Mapping[str, Any] | str | PathLike[str] | None,
-        OptionSpec(Kind("FILE", "a context"), "The units and terms that the query is written in."),
+        OptionSpec(
+            OptionKind("FILE", "a context"), "The units and terms that the query is written in."
+        ),
     ]
     publish_as: Annotated[
         str | None,
@@ -244,7 +248,7 @@ class SubscriptionOptions(TypedDict, total=False):
     decrypt: Annotated[
         Any,
         OptionSpec(
-            Kind("KEYFILE", "a reader's private key"),
+            OptionKind("KEYFILE", "a reader's private key"),
             "Decrypt the solutions' literals with a reader's private key.",
             for_reader=True,
             over_http=False,

@@ -35,7 +35,7 @@ from eventcloud.proxies.connection.inputs import (
 )
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.connection.styles import operation
-from eventcloud.proxies.publishing.reading import Reading
+from eventcloud.proxies.publishing.reading import ReadOptions
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.reading import parse_text
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term, iri
@@ -219,7 +219,7 @@ class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
             except UnsupportedError:
                 pass  # it may name a JSON-LD context that the cloud has
         if publication is None:
-            reading = Reading(format, base, contexts, encode_iris, template, lift)
+            reading = ReadOptions(format, base, contexts, encode_iris, template, lift)
             read, known = await reading.reader(self, data, target)
 
             def parse() -> Publication:

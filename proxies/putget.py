@@ -14,7 +14,7 @@ from eventcloud.proxies.connection.arguments import check_sparql
 from eventcloud.proxies.connection.inputs import Contexts, Data, RdflibQuad, TermLike
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.connection.styles import iteration, operation
-from eventcloud.proxies.publishing.reading import Reading
+from eventcloud.proxies.publishing.reading import ReadOptions
 from eventcloud.proxies.querying.past import Moment, Version, find_version, version_pages
 from eventcloud.proxies.store import Store, concatenate
 from eventcloud.proxies.writing import at_version
@@ -64,7 +64,7 @@ class PutGetBase(styles.ApiObject):
         and `lift` are as for `publish`.
         """
         target = inputs.term_of(graph, "graph")
-        reading = Reading(format, base, contexts, encode_iris, template, lift)
+        reading = ReadOptions(format, base, contexts, encode_iris, template, lift)
         read, known = await reading.reader(
             self, data, (target or DEFAULT_GRAPH) if template else target
         )

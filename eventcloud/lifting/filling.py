@@ -16,7 +16,7 @@ from urllib.parse import quote
 from eventcloud.errors import InputError, LimitError
 from eventcloud.lifting.columns import Columns
 from eventcloud.lifting.expressions import Expression
-from eventcloud.lifting.literals import Compound, Filled, Reader, reader_for
+from eventcloud.lifting.literals import CompoundCell, Filled, Reader, reader_for
 from eventcloud.lifting.options import LiftOptions
 from eventcloud.lifting.templates import Slot, Template
 from eventcloud.limits import Limits
@@ -119,7 +119,7 @@ class EventMaker:
         def text(cells: Cells) -> str:
             chosen = [cells[place] for place in places]
             for each in chosen:
-                if type(each) is Compound:
+                if type(each) is CompoundCell:
                     raise InputError(f"it is {each}, where a single value is needed")
             return "" if "" in chosen else pattern % tuple(map(escape, chosen))
 
@@ -140,7 +140,7 @@ class EventMaker:
             try:
                 if not (cell := text(cells)) or slot.kind == "iri":
                     return cell or None
-                is_short = len(cell) < _SHORT_CELL and type(cell) is not Compound
+                is_short = len(cell) < _SHORT_CELL and type(cell) is not CompoundCell
                 return (remembered if is_short else read)(cell)
             except InputError as error:
                 raise InputError(f"{' '.join(names)}: {error}{advice}") from None

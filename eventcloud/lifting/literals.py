@@ -25,7 +25,7 @@ _TRUTHS = {True: Truth("true"), False: Truth("false")}
 _NOT_A_NUMBER = "nan", "-nan", "+nan"
 
 
-class Compound(str):
+class CompoundCell(str):
     """An array or an object as a cell. Its text only says which."""
 
     value: Any
@@ -42,7 +42,7 @@ def cell_of(value: Any) -> str:
         return "" if value is None else _TRUTHS[value]
     if value is Repeated:
         raise InputError("it is given twice, with different values")
-    cell = Compound("an array" if type(value) is list else "an object")
+    cell = CompoundCell("an array" if type(value) is list else "an object")
     cell.value = value
     return cell
 
@@ -59,7 +59,7 @@ def reader_for(datatype: str, options: LiftOptions, language: str = "") -> Reade
         scalar = _typed(kind, options)
 
     def read(cell: str) -> Filled:
-        if type(cell) is not Compound:
+        if type(cell) is not CompoundCell:
             return scalar(cell)
         if datatype == RDF + "JSON":
             require_unicode(text := json_values.text_of(cell.value))

@@ -7,7 +7,7 @@ from eventcloud.errors import InputError
 from eventcloud.lifting import json_values, paths
 from eventcloud.lifting.envelope import OF_THE_TOPIC, RECEIVED, Envelope
 from eventcloud.lifting.filling import EventMaker, Lifting
-from eventcloud.lifting.literals import Compound, cell_of
+from eventcloud.lifting.literals import CompoundCell, cell_of
 from eventcloud.lifting.paths import ABSENT, ROOT
 from eventcloud.limits import Limits
 from eventcloud.rdf.faults import excerpt
@@ -83,7 +83,7 @@ class RecordLifter:
                 cell = "" if value is ABSENT else cell_of(value)
             except InputError as error:
                 raise InputError(f"{{{name}}}: {error}") from None
-            has_compounds |= type(cell) is Compound
+            has_compounds |= type(cell) is CompoundCell
             cells.append("" if self._missing and cell.lower() in self._missing else cell)
         if not has_field:
             wanted = ", ".join(f"{{{name}}}" for name in self.fields[:_FIELDS_LISTED])

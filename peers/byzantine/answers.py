@@ -14,7 +14,7 @@ from eventcloud import errors
 from eventcloud.errors import Error, StorageError, UnavailableError
 from eventcloud.limits import MIB
 from eventcloud.peers.byzantine.machine.reading import QueryAction
-from eventcloud.peers.byzantine.machine.scanning import Run
+from eventcloud.peers.byzantine.machine.scanning import MeteredRun
 from eventcloud.peers.storage.disk import Disk
 from eventcloud.peers.storage.operations import Later
 from eventcloud.sparql.syntax.tree import Query
@@ -39,7 +39,7 @@ class _Slot:
 
 @dataclass(eq=False)
 class _OpenQuery:
-    started: tuple[Query, Run[None]] | None = None
+    started: tuple[Query, MeteredRun[None]] | None = None
     last_page: trio.Event | None = None
     """Set once the page that was last asked for is done."""
 

@@ -8,7 +8,7 @@ from eventcloud.wire.messages.fields import WholeNumber
 from eventcloud.wire.security.credentials import Vouched
 
 
-class Position(Message, frozen=True):
+class ChainPosition(Message, frozen=True):
     """How far a peer says that it has come. It proves nothing, and only tells whom to ask."""
 
     height: WholeNumber = 0
@@ -21,7 +21,7 @@ class Position(Message, frozen=True):
 
 
 class Probed(Message, frozen=True):
-    position: Position
+    position: ChainPosition
     time_ms: WholeNumber
     cards: list[Vouched]
 

@@ -33,7 +33,7 @@ _SCHEMA = """
 """
 
 
-class Identity(Message, frozen=True):
+class ReplicaIdentity(Message, frozen=True):
     id: str
     incarnation: str
     """Random, and as old as this file."""
@@ -57,7 +57,9 @@ class Journal:
         db.executescript(_SCHEMA)
         disk.commit(db)
         records = dict(db.execute("SELECT name, record FROM records"))
-        self.identity = load(records["identity"], Identity) if "identity" in records else None
+        self.identity = (
+            load(records["identity"], ReplicaIdentity) if "identity" in records else None
+        )
         self.roster: Roster | None = None
         self.state = VotingState()
         if "head" in records:
@@ -82,7 +84,7 @@ class Journal:
     def close(self) -> None:
         self._db.close()
 
-    async def save_identity(self, identity: Identity) -> None:
+    async def save_identity(self, identity: ReplicaIdentity) -> None:
         await self._write(lambda: self._save("identity", identity), 0)
 
     async def write(self, roster: Roster, state: VotingState, decided: list[Certified]) -> None:

@@ -16,7 +16,7 @@ import trio
 
 from eventcloud.errors import Error
 from eventcloud.peers.byzantine.agreement.messages import Link
-from eventcloud.peers.byzantine.commands import Position, Probe
+from eventcloud.peers.byzantine.commands import ChainPosition, Probe
 from eventcloud.peers.tracker import INTRODUCED_PEERS
 from eventcloud.waiting import Signal, background_tasks, nap
 from eventcloud.wire.byzantine import Card, Cards
@@ -38,12 +38,12 @@ _SLOWEST_BYTES_PER_S, _FASTEST_BYTES_PER_S = 2e4, 2e7
 
 
 @dataclass(eq=False)
-class PeerLink:
+class ReplicaLink:
     """What is known of one other peer."""
 
     heard_at: float
     connection: Connection | None = None
-    position: Position = field(default_factory=Position)
+    position: ChainPosition = field(default_factory=ChainPosition)
     clock_offset_ms: int = 0
     round_trips_s: deque[float] = field(default_factory=lambda: deque(maxlen=12))
     rates: deque[float] = field(default_factory=lambda: deque(maxlen=3))
@@ -77,7 +77,7 @@ class Links:
         tasks: trio.Nursery,
     ) -> None:
         assert environment.credentials
-        self.peers: dict[PeerId, PeerLink] = {}
+        self.peers: dict[PeerId, ReplicaLink] = {}
         self.changed = Signal()
         self.started_at = trio.current_time()
         self.is_wanted: Callable[[PeerId], bool] = lambda _: True
@@ -97,10 +97,10 @@ class Links:
         self.cards.learn(cards)
         for peer in self.cards.known:
             if peer != self._me and peer not in self.peers:
-                self.peers[peer] = PeerLink(trio.current_time())
+                self.peers[peer] = ReplicaLink(trio.current_time())
                 self._tasks.start_soon(self._keep, peer, self.peers[peer])
 
-    def up(self) -> dict[PeerId, PeerLink]:
+    def up(self) -> dict[PeerId, ReplicaLink]:
         return {peer: link for peer, link in self.peers.items() if link.is_up}
 
     def tell(self, peer: PeerId, message: Request[None], *, bulk: bool = False) -> None:
@@ -112,7 +112,7 @@ class Links:
             raise ConnectionLostError(f"peer {peer} is out of reach")
         return await connection.call(request)
 
-    async def _keep(self, peer: PeerId, link: PeerLink) -> None:
+    async def _keep(self, peer: PeerId, link: ReplicaLink) -> None:
         while self.is_wanted(peer):
             with suppress(Error):
                 address = self.cards.known[peer].address
@@ -127,7 +127,7 @@ class Links:
             self.changed.notify()
             await trio.sleep(_REDIAL_AFTER_S * (1 + min(trio.current_time() - link.heard_at, 10)))
 
-    async def _probe(self, peer: PeerId, link: PeerLink, connection: Connection) -> None:
+    async def _probe(self, peer: PeerId, link: ReplicaLink, connection: Connection) -> None:
         with suppress(Error, trio.TooSlowError):
             for turn in count():
                 padding = bytes(_PADDING_BYTES * (turn % _PADDED_EVERY == 2))

@@ -16,7 +16,7 @@ import trio
 from eventcloud.errors import Error
 from eventcloud.limits import MIB
 from eventcloud.peers.byzantine.agreement.core import Agreement, AgreementMessage, VotingState
-from eventcloud.peers.byzantine.agreement.messages import Ballot, Certified, Relay
+from eventcloud.peers.byzantine.agreement.messages import Ballot, Certified, RelayedRequest
 from eventcloud.peers.byzantine.agreement.pace import Pace
 from eventcloud.peers.byzantine.agreement.roster import Roster
 from eventcloud.peers.byzantine.commands import FetchBlocks
@@ -97,13 +97,13 @@ class ByzantineLog:
     def announce(self, request: Request[Any]) -> None:
         """Has a request of this peer's own ordered, if that can be done now."""
         place = self._session, next(self._numbers), 0, self.roster.height
-        relay = Relay(SignedRequest.of(self._credentials, place, request))
+        relay = RelayedRequest(SignedRequest.of(self._credentials, place, request))
         self.hear(self.core.me, relay)
         for member in self.roster.leaders:
             self._links.tell(member, relay)
 
     def hear(self, sender: PeerId, message: AgreementMessage) -> None:
-        if not isinstance(message, Relay):
+        if not isinstance(message, RelayedRequest):
             self._ahead[sender] = message.vote.height - 1
         self.core.receive(sender, message)
         self._wake()

@@ -8,19 +8,19 @@ from typing import Any, NoReturn
 import trio
 
 from eventcloud.errors import DamageError, InputError, ProtocolError, UnavailableError
-from eventcloud.peers.byzantine.agreement.messages import Ballot, Proposal, Relay
+from eventcloud.peers.byzantine.agreement.messages import Ballot, Proposal, RelayedRequest
 from eventcloud.peers.byzantine.agreement.roster import LEFT, Roster
 from eventcloud.peers.byzantine.answers import Answers
 from eventcloud.peers.byzantine.clients import ClientService
 from eventcloud.peers.byzantine.commands import (
+    ChainPosition,
     FetchBlocks,
-    Position,
     Probe,
     Probed,
     ReadCheckpoint,
 )
 from eventcloud.peers.byzantine.execution import TABLES_FILE, Execution
-from eventcloud.peers.byzantine.journal import Identity, Journal
+from eventcloud.peers.byzantine.journal import Journal, ReplicaIdentity
 from eventcloud.peers.byzantine.links import Links, caller_of
 from eventcloud.peers.byzantine.log import ByzantineLog
 from eventcloud.peers.byzantine.machine.operating import shown_id
@@ -66,7 +66,9 @@ async def run_byzantine_peer(
     async with listener:
         journal = await _open_journal(disk)
         try:
-            identity = journal.identity or Identity(credentials.grant.id, environment.new_id(), [])
+            identity = journal.identity or ReplicaIdentity(
+                credentials.grant.id, environment.new_id(), []
+            )
             if identity.id != credentials.grant.id:
                 raise InputError(
                     f"the folder belongs to peer {shown_id(identity.id)}, with other keys"
@@ -100,7 +102,7 @@ class ByzantinePeer:
         self,
         disk: Disk,
         journal: Journal,
-        identity: Identity,
+        identity: ReplicaIdentity,
         address: str,
         config: PeerConfig,
         environment: Environment,
@@ -158,7 +160,7 @@ class ByzantinePeer:
             if (cards := list(self.links.cards.signed.values())) != saved:
                 identity, saved = self._identity, cards
                 await self.chain.journal.save_identity(
-                    Identity(identity.id, identity.incarnation, cards)
+                    ReplicaIdentity(identity.id, identity.incarnation, cards)
                 )
             await nap(1)
 
@@ -185,7 +187,7 @@ class ByzantinePeer:
 
     def hear(self, connection: Connection, message: Request[Any]) -> None:
         caller = caller_of(connection)
-        if not (caller and isinstance(message, Proposal | Ballot | Relay)):
+        if not (caller and isinstance(message, Proposal | Ballot | RelayedRequest)):
             raise ProtocolError("only a peer's votes need no answer")
         if caller != self._identity.id and caller not in self.chain.roster.retired:
             self.chain.hear(caller, message)
@@ -194,7 +196,7 @@ class ByzantinePeer:
         self.links.learn([probe.card])
         roster, executed = self.chain.roster, self.execution.height
         retired, incarnation = roster.retired.get(caller, ""), self.chain.incarnation
-        position = Position(roster.height, self.chain.first, executed, retired, incarnation)
+        position = ChainPosition(roster.height, self.chain.first, executed, retired, incarnation)
         cards = list(self.links.cards.signed.values()) if probe.wants_cards else []
         return Probed(position, self._environment.now_ms(), cards)
 

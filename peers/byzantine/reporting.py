@@ -11,7 +11,7 @@ import trio
 from eventcloud.peers.byzantine.agreement.messages import Report
 from eventcloud.peers.byzantine.agreement.roster import Seat
 from eventcloud.peers.byzantine.execution import Execution
-from eventcloud.peers.byzantine.links import Links, PeerLink
+from eventcloud.peers.byzantine.links import Links, ReplicaLink
 from eventcloud.peers.byzantine.log import ByzantineLog
 from eventcloud.peers.byzantine.pushing import Pusher
 from eventcloud.peers.storage.disk_space import DiskSpace
@@ -62,7 +62,7 @@ def _has_changed(reported: DiskSpace | None, space: DiskSpace | None) -> bool:
     return reported != space
 
 
-def _is_back(seat: Seat | None, link: PeerLink) -> bool:
+def _is_back(seat: Seat | None, link: ReplicaLink) -> bool:
     """A peer that has lost its disk has no vote until it has caught up, and reported."""
     if seat is None or seat.report is None:
         return seat is not None

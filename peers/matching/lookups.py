@@ -35,7 +35,7 @@ def limited_to(prefixes: Prefixes, scan: Scan) -> Scan:
     return replace(scan, patterns=[each for each in scan.patterns if reaches(prefixes, each[3])])
 
 
-class Lookup(NamedTuple):
+class PendingScan(NamedTuple):
     """A scan that has to wait. It reads one graph."""
 
     scan: Scan
@@ -74,7 +74,7 @@ class Lookups:
         known = self._backgrounds.get(_read_with(graph, background)) if scan.view == "now" else None
         return known[graph].entry.page(scan.patterns) if known else None
 
-    async def answer(self, lookups: list[Lookup]) -> list[Page | QueryError]:
+    async def answer(self, lookups: list[PendingScan]) -> list[Page | QueryError]:
         """Gives each scan's whole answer as a page."""
         answers: dict[int, Page | QueryError] = {}
         groups: dict[tuple[object, _Background | None], dict[int, int]] = defaultdict(dict)

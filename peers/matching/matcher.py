@@ -20,7 +20,7 @@ from eventcloud.options import LATEST_SOURCE
 from eventcloud.peers.access.graphs import reaches
 from eventcloud.peers.commits.keys import CommitKey
 from eventcloud.peers.matching.candidates import CandidateFinder
-from eventcloud.peers.matching.lookups import Lookup, Lookups, limited_to
+from eventcloud.peers.matching.lookups import Lookups, PendingScan, limited_to
 from eventcloud.peers.matching.notifications import Matching, NotificationBuilder, Outcome
 from eventcloud.peers.matching.plans import PlannedSubscription
 from eventcloud.peers.overlay.router import OnDelay
@@ -258,7 +258,8 @@ class _Round:
         while self._waiting:
             matches, self._waiting = self._waiting, []
             scans = [
-                Lookup(m.scan, self._versions(m.indexes), m.planned.background) for m in matches
+                PendingScan(m.scan, self._versions(m.indexes), m.planned.background)
+                for m in matches
             ]
             answers = await self._lookups.answer(scans)
             for turn, (match, answer) in enumerate(zip(matches, answers, strict=True), 1):

@@ -29,7 +29,7 @@ from eventcloud.peers.transactions.commands import CommitTransaction
 from eventcloud.peers.transactions.staging import Staging
 from eventcloud.peers.transactions.tables.commits import outcome_of
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
-from eventcloud.peers.zones.replica import Proposal
+from eventcloud.peers.zones.replica import ProposedCommand
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.terms import Pattern
 from eventcloud.sparql.steps import Count
@@ -80,7 +80,7 @@ class TransactionService(LeaderService):
         self.leadership.start_soon(self._close_unless_logged, commit, proposal)
         return await proposal.reply()  # type: ignore[no-any-return]
 
-    async def _close_unless_logged(self, commit: Commit, proposal: Proposal) -> None:
+    async def _close_unless_logged(self, commit: Commit, proposal: ProposedCommand) -> None:
         """It goes on even if the client has gone: only the log can say what became of it."""
         await proposal.applied.wait()
         if not commit.is_logged:

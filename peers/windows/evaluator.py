@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import Error, InputError, QueryError
 from eventcloud.limits import MIB
-from eventcloud.peers.matching.lookups import Lookup, Lookups, limited_to
+from eventcloud.peers.matching.lookups import Lookups, PendingScan, limited_to
 from eventcloud.peers.matching.plans import plan_ahead, plan_of, template_for
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.query.evaluator import inputs_at
@@ -255,7 +255,7 @@ class WindowEvaluator:
         scan = limited_to(self._subscription.graph_prefixes, scan)
         if page := self._lookups.cached(scan, self._background):
             return page
-        (answer,) = await self._lookups.answer([Lookup(scan, range(1, 2), self._background)])
+        (answer,) = await self._lookups.answer([PendingScan(scan, range(1, 2), self._background)])
         if isinstance(answer, QueryError):
             raise answer
         return answer

@@ -28,7 +28,7 @@ from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.storage.zone_file import LoggedCommand
 from eventcloud.peers.zones.failures import Failures
 from eventcloud.peers.zones.logical_clock import LogicalClock
-from eventcloud.peers.zones.replica import Proposal, Replica
+from eventcloud.peers.zones.replica import ProposedCommand, Replica
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.messages.cloud import RedirectError, Settings, ZoneInfo
@@ -185,7 +185,7 @@ class Leadership:
         await self.replica.admit(command)
         await self.clock.follow_step()
 
-    def propose(self, command: Request[Any], time_ms: int | None = None) -> Proposal:
+    def propose(self, command: Request[Any], time_ms: int | None = None) -> ProposedCommand:
         """The second half, which puts the command in the log without yielding to other tasks."""
         self.check_term()
         self._check_understood(command)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from eventcloud.peers.zones.commands import RaiseCeiling
-from eventcloud.peers.zones.replica import Proposal, Replica
+from eventcloud.peers.zones.replica import ProposedCommand, Replica
 from eventcloud.wire.codec import Reply, Request
 
 
@@ -19,7 +19,7 @@ class _Leadership(Protocol):
 
     async def admit(self, command: Request[Reply]) -> None: ...
 
-    def propose(self, command: Request[Reply]) -> Proposal: ...
+    def propose(self, command: Request[Reply]) -> ProposedCommand: ...
 
     async def commit(self, command: Request[Reply]) -> Reply: ...
 
@@ -28,7 +28,7 @@ class LogicalClock:
     def __init__(self, leadership: _Leadership) -> None:
         self._leadership = leadership
         self._now = self._announced = leadership.replica.state.clock_ceiling
-        self._unapplied: deque[tuple[int, Proposal]] = deque()
+        self._unapplied: deque[tuple[int, ProposedCommand]] = deque()
         """The latest proposals that carry a tick, each after that tick."""
 
     @property

@@ -66,7 +66,7 @@ Observer: TypeAlias = Callable[["Replica", int, Request[Any], object], None]
 
 
 @dataclass(eq=False)
-class Proposal:
+class ProposedCommand:
     """A command that this replica has appended to the log, and its result once it is applied."""
 
     term: int
@@ -102,7 +102,7 @@ class Replica:
         """Who sent it as a snapshot, until an audit has found it right."""
         self._directory = directory
         self._host = host
-        self._proposals: dict[int, Proposal] = {}
+        self._proposals: dict[int, ProposedCommand] = {}
         """By log index. All are of the current leadership, and none is applied yet."""
         self._children: list[ZoneId] = []
         """Zones split off here that have committed nothing yet. The log is kept whole for them."""
@@ -155,12 +155,12 @@ class Replica:
         self.log.changed.notify()
         await self.progressed.until(lambda: self.state.applied.index >= index)
 
-    def propose(self, logged: LoggedCommand) -> Proposal:
+    def propose(self, logged: LoggedCommand) -> ProposedCommand:
         """Appends a command. Either it is applied, or the leadership that proposed it ends."""
         position = self.log.propose(logged.encode())
         assert position.index > self.state.applied.index
         assert position.index not in self._proposals
-        proposal = self._proposals[position.index] = Proposal(position.term, logged)
+        proposal = self._proposals[position.index] = ProposedCommand(position.term, logged)
         return proposal
 
     async def finish(self, later: Later[Result], *, inline: bool = False) -> Result:

@@ -12,7 +12,7 @@ from eventcloud.proxies.setup.documents import CloudContexts
 from eventcloud.rdf.terms import Quad, Term
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     format: str | None
     base: str | None
     contexts: Contexts | None

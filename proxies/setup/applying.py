@@ -27,7 +27,7 @@ from eventcloud.proxies.setup import bridges, subscriptions
 from eventcloud.proxies.setup.exporting import Present, documents_as_declared, rule_as_declared
 from eventcloud.proxies.setup.settings import parse_setting, show_setting
 from eventcloud.proxies.setup.site_file import SiteFile, at, checked, key_of, table_of
-from eventcloud.proxies.setup.subscriptions import Wanted
+from eventcloud.proxies.setup.subscriptions import DeclaredSubscription
 from eventcloud.proxies.setup.texts import read_documents, refuse_mqtt_wildcards
 from eventcloud.wire.codec import encode
 from eventcloud.wire.messages.fields import check_name
@@ -215,7 +215,7 @@ async def _plan_subscriptions(
     _plan_bridges_subscriptions(present, plan)
 
 
-def _as_declared(request: Subscribe, wanted: Wanted) -> dict[str, Any]:
+def _as_declared(request: Subscribe, wanted: DeclaredSubscription) -> dict[str, Any]:
     stored = StoredSubscription(f":{wanted.name}", wanted.query, wanted.mode, (), wanted.options)
     state = MailboxState(stored, "active", attachment=request.attachment or b"")
     return subscriptions.as_declared(state, wanted.noted) or {}
@@ -234,7 +234,9 @@ def _plan_bridges_subscriptions(present: Present, plan: _Plan) -> None:
             continue
         mode: Any = "bindings" if bridge.get("notifications") else "forward"
         since = since_ms(bridge.get("since", "now"))
-        wanted = Wanted(at_work, bridge.get("query", EVERY_EVENT), mode, since_ms=since)
+        wanted = DeclaredSubscription(
+            at_work, bridge.get("query", EVERY_EVENT), mode, since_ms=since
+        )
         if not held or not wanted.is_the_same_as(held):
             plan.requests.append(wanted.request(held))
             change = by_key.get(key) or plan.note(

@@ -50,7 +50,7 @@ _LONGEST_SECRET = 4096
 
 
 @dataclass
-class Wanted:
+class DeclaredSubscription:
     """A subscription as it is to be."""
 
     name: str
@@ -125,7 +125,7 @@ async def read_subscription(
     held: MailboxState | None,
     noted: Mapping[str, Any],
     common_context: Mapping[str, Any],
-) -> Wanted:
+) -> DeclaredSubscription:
     """`noted` is what the set-up has of it so far."""
     name, key, value = entry
     table = table_of(value, key, ["query", "webhook", *_OPTIONS, *_SECRETS])
@@ -155,13 +155,13 @@ async def read_subscription(
         query, limits=ACCEPTED_BEFORE
     ):
         query = held.subscription.query  # a new comment or layout must not cost it its state
-    wanted = Wanted(name, query, mode, options, parsed.get("since"), noted=notes)
+    wanted = DeclaredSubscription(name, query, mode, options, parsed.get("since"), noted=notes)
     _read_webhook(wanted, file, table, key, webhook_of(held) if held else None, noted)
     return wanted
 
 
 def _read_webhook(
-    wanted: Wanted,
+    wanted: DeclaredSubscription,
     file: SiteFile,
     table: dict[str, Any],
     key: str,

@@ -14,7 +14,7 @@ from eventcloud.errors import InputError
 from eventcloud.proxies.connection import inputs, styles
 from eventcloud.proxies.connection.inputs import Contexts, Data, RdflibTriple, TermLike
 from eventcloud.proxies.connection.styles import operation
-from eventcloud.proxies.publishing.reading import Reading
+from eventcloud.proxies.publishing.reading import ReadOptions
 from eventcloud.proxies.querying.past import Moment
 from eventcloud.proxies.setup.documents import CloudContexts
 from eventcloud.proxies.spaces.core import Spaces, check_space, inside
@@ -105,7 +105,7 @@ class SpaceBase(styles.ApiObject, Generic[SpaceT, TransactionT, SubscriptionT, M
 
         With a `lease`, they are deleted after so long, unless they are written again.
         """
-        read, known = await self._reader(data, Reading(format, base, contexts, encode_iris))
+        read, known = await self._reader(data, ReadOptions(format, base, contexts, encode_iris))
         write = partial(self._spaces.write, self._term, read, seconds_in(lease))
         return await self._run(known.retrying, write)
 
@@ -237,7 +237,7 @@ class SpaceBase(styles.ApiObject, Generic[SpaceT, TransactionT, SubscriptionT, M
         return *inputs.triple_pattern(subject, predicate, object)[:3], self._term
 
     async def _reader(
-        self, data: Data, reading: Reading
+        self, data: Data, reading: ReadOptions
     ) -> tuple[Callable[[], Iterable[Quad]], CloudContexts]:
         if isinstance(data, tuple) and data and isinstance(data[0], str):
             data = [data]  # one triple, as `take` gives it
@@ -275,7 +275,7 @@ class TransactionBase(styles.ApiObject):
     ) -> int:
         """As the space's `write`, but nobody else sees the triples before the commit."""
         target = self._in(space)
-        read, known = await target._reader(data, Reading(format, base, contexts, encode_iris))
+        read, known = await target._reader(data, ReadOptions(format, base, contexts, encode_iris))
 
         async def parse() -> list[Triple]:
             return [quad[:3] for quad in read()]

@@ -23,7 +23,7 @@ from eventcloud.proxies.publishing.lifting import lifting_in, offline_lifting
 from eventcloud.proxies.store import Store
 from eventcloud.proxies.subscribing.decryption import Decryptor
 from eventcloud.proxies.subscribing.notification import Notification
-from eventcloud.proxies.subscribing.trial import Event, Trial, read_background
+from eventcloud.proxies.subscribing.trial import Trial, TrialEvent, read_background
 from eventcloud.rdf.events import split_events
 from eventcloud.rdf.reading import Document
 from eventcloud.rdf.terms import is_iri
@@ -150,10 +150,12 @@ class DryRun:
             lines.append(f"{first.graph}{others}: {miss.text}")
         return lines
 
-    def _as_published(self, progress: Callable[[int, int], None] | None) -> Iterator[Event]:
+    def _as_published(self, progress: Callable[[int, int], None] | None) -> Iterator[TrialEvent]:
         now_ms = round(time.time() * 1000)
         for sequence, event in enumerate(self.events, 1):
-            yield Event(self._document.name, sequence, now_ms, event[0][3], [q[:3] for q in event])
+            yield TrialEvent(
+                self._document.name, sequence, now_ms, event[0][3], [q[:3] for q in event]
+            )
             if progress:
                 progress(sequence, len(self.events))
 

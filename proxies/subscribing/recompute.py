@@ -17,7 +17,7 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publishing.appender import Appender
 from eventcloud.proxies.publishing.source import Publication
 from eventcloud.proxies.store import Store
-from eventcloud.proxies.subscribing.trial import Event, Trial, read_background, read_graphs
+from eventcloud.proxies.subscribing.trial import Trial, TrialEvent, read_background, read_graphs
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.terms import Quad, Term, Triple, is_blank, literal
 from eventcloud.sparql.continuous.builtins import time_term
@@ -160,7 +160,7 @@ class _Recomputing:
         self.outcome["unchanged" if is_same else "replaced" if triples else "removed"] += 1
         return {} if is_same else {graph: [] for graph in graphs} | {graphs[0]: triples}
 
-    async def _events(self, start_ms: int, end_ms: int) -> list[Event]:
+    async def _events(self, start_ms: int, end_ms: int) -> list[TrialEvent]:
         """The stored graphs that may have a time in that span. A number may be in any unit."""
         is_time = f"?t >= {time_term(start_ms)} && ?t < {time_term(end_ms)}"
         bounds = [(start_ms * 10**n // 1000, end_ms * 10**n // 1000) for n in (0, 3, 6, 9)]
@@ -183,7 +183,7 @@ class _Recomputing:
             if graph not in self._copies and not graph.startswith(own):
                 times_ms = await self._times_in(graph, triples)
                 if times_ms and start_ms <= max(times_ms) < end_ms:
-                    events.append(Event("recompute", 0, now_ms, graph, triples))
+                    events.append(TrialEvent("recompute", 0, now_ms, graph, triples))
         return events
 
     async def _times_in(self, graph: Term, triples: list[Triple]) -> list[int]:

@@ -51,7 +51,7 @@ _LONG_AFTER_MS = 1 << 61
 _GRAPHS_AT_ONCE = 500
 
 
-class Event(NamedTuple):
+class TrialEvent(NamedTuple):
     source: str
     sequence: int
     published_ms: int
@@ -82,7 +82,7 @@ class Trial:
         self.options, self._mode = options, mode
         self._mapping, self._inputs = mapping_of(options.context), QueryInputs(limits=limits)
 
-    def notifications(self, events: Iterable[Event]) -> Iterator[StoredNotification]:
+    def notifications(self, events: Iterable[TrialEvent]) -> Iterator[StoredNotification]:
         self.dropped.clear()
         if isinstance(plan := self.plan, SubscriptionPlan):
             found = (self._matched(plan, event) for event in events)
@@ -95,7 +95,7 @@ class Trial:
                 yield structs.replace(each, rows=None) if self._mode == "signal" else each
 
     def firings(
-        self, events: Iterable[Event], span_ms: tuple[int, int] | None = None
+        self, events: Iterable[TrialEvent], span_ms: tuple[int, int] | None = None
     ) -> Iterator[StoredNotification]:
         """One for each firing, even without solutions. With `span_ms`, no event is late."""
         plan = self.plan
@@ -123,7 +123,7 @@ class Trial:
                 rows = self._productive([row_of_missed(plan, key, span)])
                 yield StoredNotification("", 0, end_ms, "", rows, window=span, state="silent")
 
-    def time_of(self, event: Event) -> int | None:
+    def time_of(self, event: TrialEvent) -> int | None:
         """The time that the subscription takes it to have."""
         if isinstance(plan := self.plan, KeyedPlan) and self.options.latest:
             return self._run(event_time(plan, self._change(event), event.published_ms))
@@ -131,17 +131,19 @@ class Trial:
             return event.published_ms
         return self._run(inferred_time_of(plan, self._change(event), plan.timing.time_property))
 
-    def miss_of(self, event: Event) -> Miss | None:
+    def miss_of(self, event: TrialEvent) -> Miss | None:
         """Where the event fails the query, if it does."""
         change, inputs = self._change(event), self._inputs_for(event, self.time_of(event))
         return near_miss(self.plan, change.graph, change.added, self._run, inputs)
 
-    def _matched(self, plan: SubscriptionPlan, event: Event) -> StoredNotification:
+    def _matched(self, plan: SubscriptionPlan, event: TrialEvent) -> StoredNotification:
         change, inputs = self._change(event), self._inputs_for(event, None)
         rows = self._run(match_event(plan, IndexedEvent(change.graph, change.added), inputs))
         return self._of_event(event, rows)
 
-    def _latest(self, plan: KeyedPlan, events: Iterable[Event]) -> Iterator[StoredNotification]:
+    def _latest(
+        self, plan: KeyedPlan, events: Iterable[TrialEvent]
+    ) -> Iterator[StoredNotification]:
         newest: dict[Term, int] = {}
         for event in events:
             inputs = self._inputs_for(event, time_ms := self.time_of(event))
@@ -155,7 +157,7 @@ class Trial:
                     yield found
 
     def _held(
-        self, plan: TimedPlan, events: Iterable[Event], may_be_late: bool
+        self, plan: TimedPlan, events: Iterable[TrialEvent], may_be_late: bool
     ) -> Iterator[tuple[int, int, TimedEvent]]:
         timing, newest_ms, arrival = plan.timing, MIN_TIME_MS, 0
         for event in events:
@@ -190,7 +192,7 @@ class Trial:
             graphs=operator.graph_count(),
         )
 
-    def _of_event(self, event: Event, rows: list[Row]) -> StoredNotification:
+    def _of_event(self, event: TrialEvent, rows: list[Row]) -> StoredNotification:
         triples = self._change(event).added if self._mode == "event" and rows else []
         text = nquads((*triple, event.graph) for triple in triples) or None
         return StoredNotification(*event[:4], self._productive(rows), text)
@@ -198,13 +200,13 @@ class Trial:
     def _productive(self, rows: list[Row]) -> list[Row]:
         return self.template.productive(rows) if self.template else rows
 
-    def _change(self, event: Event) -> Change:
+    def _change(self, event: TrialEvent) -> Change:
         change = Change(event.graph, 1, event.triples, [])
         if not self._mapping:
             return change
         return self.stored.run(seen_change(self._mapping, change, self.plan))[0]
 
-    def _inputs_for(self, event: Event, time_ms: int | None) -> QueryInputs:
+    def _inputs_for(self, event: TrialEvent, time_ms: int | None) -> QueryInputs:
         known = event.source, event.published_ms if time_ms is None else time_ms
         return with_values(self._inputs, lambda _: known)
 

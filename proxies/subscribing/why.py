@@ -17,7 +17,7 @@ from eventcloud.options import LATEST_SOURCE
 from eventcloud.proxies.admin.operations import existing_mailbox, subscription_json
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.store import Store
-from eventcloud.proxies.subscribing.trial import Event, Trial, read_background, read_graphs
+from eventcloud.proxies.subscribing.trial import Trial, TrialEvent, read_background, read_graphs
 from eventcloud.rdf.pacing import runs_of
 from eventcloud.rdf.prefixes import show_term
 from eventcloud.rdf.terms import Term, is_iri
@@ -118,7 +118,7 @@ def _is_for(state: MailboxState, trial: Trial, event: RecentEvent) -> bool:
     return not is_other and (not prefixes or event.graph[1:].startswith(prefixes))
 
 
-async def _read(session: Session, recent: list[RecentEvent]) -> list[Event]:
+async def _read(session: Session, recent: list[RecentEvent]) -> list[TrialEvent]:
     """Some of each source, the newest first, as their graphs are now."""
     by_source: dict[str, list[RecentEvent]] = defaultdict(list)
     for each in sorted(recent, reverse=True):
@@ -134,12 +134,12 @@ async def _read(session: Session, recent: list[RecentEvent]) -> list[Event]:
     sizes = [size for each in asked if each.graphs for size in await session.call(each)]
     small = [g for g, size in zip(graphs, sizes, strict=True) if 0 < size < _LARGEST_EVENT_QUADS]
     return [
-        Event((each := by_graph[graph]).source, each.sequence, each.time_ms, graph, triples)
+        TrialEvent((each := by_graph[graph]).source, each.sequence, each.time_ms, graph, triples)
         for graph, triples in (await read_graphs(Store(session), small)).items()
     ]
 
 
-def _misses(trial: Trial, events: list[Event]) -> dict[int, Miss | None]:
+def _misses(trial: Trial, events: list[TrialEvent]) -> dict[int, Miss | None]:
     found: dict[int, Miss | None] = {}
     for place, event in enumerate(events):
         with suppress(QueryError):  # the subscriber is told of that
@@ -147,7 +147,7 @@ def _misses(trial: Trial, events: list[Event]) -> dict[int, Miss | None]:
     return found
 
 
-async def _spelling_advice(store: Store, miss: Miss, events: list[Event]) -> str:
+async def _spelling_advice(store: Store, miss: Miss, events: list[TrialEvent]) -> str:
     for place, term in enumerate(miss.pattern[:3] if miss.pattern else ()):
         alone: Any = tuple(term if at == place else None for at in range(4))
         if term and is_iri(term) and not await store.count(alone, cap=1):

@@ -26,7 +26,7 @@ _KEPT_BYTES = 16 * MIB
 _NUMBER_TYPES = "#integer", "#decimal", "#double", "#float", "#int"
 
 
-class Answer(NamedTuple):
+class TimedAnswer(NamedTuple):
     time_ms: float
     """Until its last byte was read."""
     body: bytes | None
@@ -48,7 +48,9 @@ def _cell(binding: tuple[str, dict[str, str]]) -> tuple[str, object]:
     return name, None if term["type"] == "bnode" else term["value"]
 
 
-def ask_in_turn(url: str, queries: list[str], kept_bytes: int | None = _KEPT_BYTES) -> list[Answer]:
+def ask_in_turn(
+    url: str, queries: list[str], kept_bytes: int | None = _KEPT_BYTES
+) -> list[TimedAnswer]:
     """Asks the queries one after another, on one connection. Longer answers are only counted."""
     address, answers = urlsplit(url), []
     with closing(HTTPConnection(address.netloc)) as connection:
@@ -64,7 +66,9 @@ def ask_in_turn(url: str, queries: list[str], kept_bytes: int | None = _KEPT_BYT
                 raise Error(
                     f"{url} answered {response.status}: {body[:300].decode(errors='replace')}"
                 )
-            answers.append(Answer(time_ms, body if size_bytes == len(body) else None, size_bytes))
+            answers.append(
+                TimedAnswer(time_ms, body if size_bytes == len(body) else None, size_bytes)
+            )
     return answers
 
 

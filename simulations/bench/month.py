@@ -22,7 +22,7 @@ from eventcloud.local import LocalCloud, local
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import XSD
 from eventcloud.simulations.bench import flow
-from eventcloud.simulations.bench.endpoints import Answer, ask_in_turn, stores_of
+from eventcloud.simulations.bench.endpoints import TimedAnswer, ask_in_turn, stores_of
 from eventcloud.simulations.bench.readings import time_literal
 
 EVENTS = 4_000_000
@@ -78,7 +78,7 @@ def measure(
     return list(rows.values())
 
 
-def _median_ms(answers: list[Answer]) -> float:
+def _median_ms(answers: list[TimedAnswer]) -> float:
     return round(median(each.time_ms for each in answers), 1)
 
 
@@ -155,7 +155,7 @@ def _questions(readings: pd.DataFrame, turn: int) -> dict[str, _Question]:
     return found
 
 
-def _check(name: str, answer: Answer, expected: pd.DataFrame) -> None:
+def _check(name: str, answer: TimedAnswer, expected: pd.DataFrame) -> None:
     solutions = json.loads(answer.body or b"")["results"]["bindings"]
     texts = pd.DataFrame([{key: term["value"] for key, term in row.items()} for row in solutions])
     if len(texts) != len(expected):

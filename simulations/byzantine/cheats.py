@@ -21,11 +21,11 @@ from eventcloud.peers.byzantine.agreement.messages import (
     Equivocation,
     Link,
     Proposal,
-    Relay,
+    RelayedRequest,
     Report,
     Vote,
 )
-from eventcloud.peers.byzantine.commands import Position, Probed
+from eventcloud.peers.byzantine.commands import ChainPosition, Probed
 from eventcloud.peers.byzantine.peer import ByzantinePeer
 from eventcloud.simulations.byzantine.world import ByzantineWorld
 from eventcloud.simulations.faults.workload.queries import STAMP
@@ -96,7 +96,7 @@ class _Cheat:
             return
         sent = self._twisted(to, message) if isinstance(message, Proposal | Ballot) else [message]
         if gang.does("replay"):
-            sent += [gang.random.choice(gang.messages), *map(Relay, self._old_requests())]
+            sent += [gang.random.choice(gang.messages), *map(RelayedRequest, self._old_requests())]
         if gang.does("stall"):
             gang.world.tasks.start_soon(self._tell_later, partial(tell, to), sent)
         else:
@@ -195,7 +195,7 @@ class _Cheat:
         if signed and isinstance(true, Vouched):
             gang.answers[signed.tag] = true.body
         if isinstance(true, Probed) and gang.does("lie"):
-            return Probed(Position(_FAR, _FAR, _FAR, "has left"), 0, true.cards)
+            return Probed(ChainPosition(_FAR, _FAR, _FAR, "has left"), 0, true.cards)
         if isinstance(true, list) and gang.does("forge"):
             return [self._with_other_block(each) for each in true]
         return true

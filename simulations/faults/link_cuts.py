@@ -11,7 +11,7 @@ import trio
 
 from eventcloud.proxies.admin import operations
 from eventcloud.simulations.faults.oracle.history import require
-from eventcloud.simulations.faults.oracle.observations import Write
+from eventcloud.simulations.faults.oracle.observations import ObservedWrite
 from eventcloud.simulations.faults.workload.clients import Scenario, read
 from eventcloud.simulations.faults.workload.writers import open_source, publish
 from eventcloud.simulations.machines import Machine
@@ -77,7 +77,7 @@ class LinkCuts:
                     await read(session, scenario.observed, "query", (write.stamp, None, None, None))
                 await trio.sleep(_WRITE_GAP_S)
 
-    async def _until_notified(self, write: Write) -> None:
+    async def _until_notified(self, write: ObservedWrite) -> None:
         notifications = self._scenario.observed.subscriptions[0].notifications  # the observer's
         await self._world.until(lambda: any(each.place == write.place for each in notifications))
 

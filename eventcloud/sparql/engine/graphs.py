@@ -4,7 +4,7 @@ from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.sparql.budget import ENTRY_BYTES
 from eventcloud.sparql.engine.columns import arrays
 from eventcloud.sparql.engine.columns.batches import Batch, Column, Stage, Stream, split_by_bound
-from eventcloud.sparql.engine.columns.keys import Keys
+from eventcloud.sparql.engine.columns.keys import DistinctKeys
 from eventcloud.sparql.engine.rows import RowLayout
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import Rows, Task
@@ -24,7 +24,7 @@ def in_graph_stage(graph: Term | Variable, layout: RowLayout, scope: Scope) -> S
         return [pattern[3:] for pattern in (yield from dataset.existing(graph, patterns, budget))]
 
     def check(batch: Batch) -> Stream:
-        keys = Keys(batch, [slot])
+        keys = DistinctKeys(batch, [slot])
         for start in keys.starts():
             if found := (yield from existing((yield from keys.read(start)))):
                 yield from keys.joined(found, [], budget)

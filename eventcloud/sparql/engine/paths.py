@@ -10,7 +10,7 @@ from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.sparql.budget import ENTRY_BYTES, size_of
 from eventcloud.sparql.engine.algebra import QuadPattern, can_be_empty
 from eventcloud.sparql.engine.columns.batches import Batch, Stream
-from eventcloud.sparql.engine.columns.keys import Keys
+from eventcloud.sparql.engine.columns.keys import DistinctKeys
 from eventcloud.sparql.engine.lookup import Lookup
 from eventcloud.sparql.engine.rows import RowLayout, group_by
 from eventcloud.sparql.engine.scope import Scope
@@ -70,7 +70,7 @@ class PathJoin:
         self._expected = [_reader(name, given) for name in found]
 
     def __call__(self, batch: Batch) -> Stream:
-        keys, width = Keys(batch, self._slots), len(self._slots)
+        keys, width = DistinctKeys(batch, self._slots), len(self._slots)
         for start in keys.starts():
             with self._budget.lease() as hold:
                 candidates = yield from self._walk((yield from keys.read(start)), hold)

@@ -8,7 +8,7 @@ import numpy as np
 from eventcloud.sparql.engine import algebra
 from eventcloud.sparql.engine.columns import arrays
 from eventcloud.sparql.engine.columns.batches import Batch, Stream, coalesce
-from eventcloud.sparql.engine.columns.keys import Keys
+from eventcloud.sparql.engine.columns.keys import DistinctKeys
 from eventcloud.sparql.engine.lookup import Lookup
 from eventcloud.sparql.engine.rows import RowLayout
 from eventcloud.sparql.engine.scope import Scope
@@ -54,7 +54,7 @@ class PatternJoin:
         return coalesce(stream, _SMALL_BATCH, self._scope.budget)
 
     def _join_by_text(self, batch: Batch) -> Stream:
-        keys, key_of = Keys(batch, self._slots), self.lookup.key_of
+        keys, key_of = DistinctKeys(batch, self._slots), self.lookup.key_of
         for start in keys.starts():
             for quads in self.lookup.read((yield from keys.read(start))):
                 if isinstance(quads, StepRequest):

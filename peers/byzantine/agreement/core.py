@@ -29,7 +29,7 @@ from eventcloud.peers.byzantine.agreement.messages import (
     Equivocation,
     Phase,
     Proposal,
-    Relay,
+    RelayedRequest,
     Vote,
 )
 from eventcloud.peers.byzantine.agreement.pace import Pace
@@ -39,7 +39,7 @@ from eventcloud.wire.codec import Message
 from eventcloud.wire.messages.cloud import PeerId
 from eventcloud.wire.security.credentials import Credentials
 
-AgreementMessage: TypeAlias = Proposal | Ballot | Relay
+AgreementMessage: TypeAlias = Proposal | Ballot | RelayedRequest
 
 _EARLY_MESSAGES = 8
 _ROUNDS_AHEAD = 2
@@ -117,7 +117,7 @@ class Agreement:
 
     def receive(self, sender: PeerId, message: AgreementMessage) -> None:
         """`sender` only says whose share of memory the message takes. Signatures say the rest."""
-        if isinstance(message, Relay):
+        if isinstance(message, RelayedRequest):
             self._take_relayed(sender, message)
         elif message.vote.height > self.roster.height + 1:
             self._early.setdefault(sender, deque(maxlen=_EARLY_MESSAGES)).append(message)
@@ -321,9 +321,9 @@ class Agreement:
     def _relay(self, pending: Pending, patience_s: float) -> None:
         if self.pool.take_to_relay(pending, self._pace.now(), 2 * patience_s):
             others = (each for each in self.roster.leaders if each != self.me)
-            self._ready.messages += ((each, Relay(pending.request)) for each in others)
+            self._ready.messages += ((each, RelayedRequest(pending.request)) for each in others)
 
-    def _take_relayed(self, sender: PeerId, relay: Relay) -> None:
+    def _take_relayed(self, sender: PeerId, relay: RelayedRequest) -> None:
         request = relay.request
         is_wanted = (
             self.is_voter and not self.pool.has(request) and self.pool.has_room(sender, True)

@@ -106,7 +106,7 @@ class Ballot(Request[None], frozen=True):
     """With a change, for the next leader."""
 
 
-class Relay(Request[None], frozen=True):
+class RelayedRequest(Request[None], frozen=True):
     """A request that seems not to have reached the leader."""
 
     tag = "RelayRequest"

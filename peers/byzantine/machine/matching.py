@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError, QueryError
 from eventcloud.peers.access.graphs import reaches
-from eventcloud.peers.byzantine.machine.scanning import Reader, Run
+from eventcloud.peers.byzantine.machine.scanning import MeteredRun, SnapshotReader
 from eventcloud.peers.byzantine.machine.step import Step
 from eventcloud.peers.matching.candidates import CandidateFinder
 from eventcloud.peers.matching.commands import Uninstall
@@ -32,7 +32,7 @@ _QUAD_BYTES = 500
 
 
 @dataclass(frozen=True)
-class _EventReader(Reader):
+class _EventReader(SnapshotReader):
     """Answers each scan whole: of the event's graph, by its version."""
 
     version: int = 0
@@ -76,7 +76,7 @@ def match(
             environment.random.seed(f"{step.roster.digest.hex()} {step.key} {planned.id} {place}")
         reader = _EventReader(view, prefixes, each.change.version, most_quads)
         try:
-            found = Run(builder.of_change(planned, place, event), reader, budget).to_end()
+            found = MeteredRun(builder.of_change(planned, place, event), reader, budget).to_end()
         except (QueryError, InputError) as error:
             found = {place: replace(builder.notification(place), error=str(error))}
         if found:

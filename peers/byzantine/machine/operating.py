@@ -9,7 +9,7 @@ from eventcloud.errors import InputError
 from eventcloud.geometry.boxes import WHOLE_SPACE
 from eventcloud.peers.access.graphs import prefixes_of
 from eventcloud.peers.byzantine.agreement.roster import LEFT, Roster, Seat
-from eventcloud.peers.byzantine.machine.scanning import Reader
+from eventcloud.peers.byzantine.machine.scanning import SnapshotReader
 from eventcloud.peers.byzantine.machine.step import Step, handles
 from eventcloud.peers.control.settings import changed_settings
 from eventcloud.peers.quads.commands import Compact
@@ -57,7 +57,7 @@ def status(step: Step, _: operating.GetStatus) -> Later[CloudStatus]:
     place = state.id, WHOLE_SPACE, (), roster.epoch, roster.term, roster.epoch
     zone = ZoneInfo(*place, leader, leader, members, tuple(shown_id(s.id) for s in roster.spares))
     problems, settings = tuple(_problems(roster)), state.settings
-    whole, reader = scans.count_all(step.tables), Reader(QuadView(step.tables), prefixes)
+    whole, reader = scans.count_all(step.tables), SnapshotReader(QuadView(step.tables), prefixes)
 
     def work() -> CloudStatus:
         count = reader.count(Count([ANY_QUAD]))[0] if prefixes else whole.work()

@@ -9,12 +9,12 @@ from eventcloud.peers.access import ownership
 from eventcloud.peers.access.graphs import check_writable, prefixes_of
 from eventcloud.peers.byzantine.machine import matching
 from eventcloud.peers.byzantine.machine.admission import admit_batch, check_room
-from eventcloud.peers.byzantine.machine.scanning import Reader
+from eventcloud.peers.byzantine.machine.scanning import SnapshotReader
 from eventcloud.peers.byzantine.machine.step import Step, handles
 from eventcloud.peers.matching.tables.fragments import index_of
 from eventcloud.peers.quads.commands import Index
 from eventcloud.peers.quads.tables import headers, quads
-from eventcloud.peers.quads.tables.recent import Payload, dates_of
+from eventcloud.peers.quads.tables.recent import StoredBatch, dates_of
 from eventcloud.peers.quads.tables.views import QuadView
 from eventcloud.peers.storage.disk_space import GROWTH, NoRoomError, Purpose
 from eventcloud.peers.storage.state_machine import COMMANDS
@@ -93,7 +93,7 @@ def carry_out(step: Step, batch: LoggedBatch) -> None:
             _store_one_by_one(step, stream_slice.published)
         else:
             numbers = [each.version for each in stream_slice.changes]
-            quads.store(tables, Payload.of(batch.packed), dates_of(numbers, step.key))
+            quads.store(tables, StoredBatch.of(batch.packed), dates_of(numbers, step.key))
         if not (index := index_of(tables)).is_empty:
             matching.match(step, stream_slice, index)
     decisions.record_progress(tables, RecordProgress({batch.source: batch.last}))
@@ -128,7 +128,9 @@ def expand(published: PublishedChange, view: QuadView) -> None:
     """Fills in what a replace removes."""
     change = published.change
     if published.replaces and change.version > 1:
-        pages = Reader(view).pages([(None, None, None, change.graph)], version=change.version - 1)
+        pages = SnapshotReader(view).pages(
+            [(None, None, None, change.graph)], version=change.version - 1
+        )
         published.before, staying = [quad[:3] for page in pages for quad in page], set(change.added)
         change.removed = [triple for triple in published.before if triple not in staying]
 

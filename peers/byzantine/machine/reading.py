@@ -7,7 +7,7 @@ from functools import partial
 
 from eventcloud.errors import QueryError, SnapshotGoneError
 from eventcloud.peers.access.graphs import prefixes_of, reaches
-from eventcloud.peers.byzantine.machine.scanning import Reader, Run, page_of
+from eventcloud.peers.byzantine.machine.scanning import MeteredRun, SnapshotReader, page_of
 from eventcloud.peers.byzantine.machine.step import Step, handles
 from eventcloud.peers.commits.keys import CommitKey
 from eventcloud.peers.quads.commands import CountZone, ScanZone, WithVersions
@@ -35,17 +35,17 @@ class QueryAction:
     """What to do with one of a session's queries. Those are kept in memory, not in the tables."""
 
     name: tuple[bytes, str]
-    start: Callable[[], tuple[Query, Run[None]]] | None = None
+    start: Callable[[], tuple[Query, MeteredRun[None]]] | None = None
     stops: bool = False
 
 
-def _reader(step: Step, at_most: int | None = None) -> Reader:
+def _reader(step: Step, at_most: int | None = None) -> SnapshotReader:
     """Of the present, or of an earlier snapshot."""
     through = None
     if at_most is not None and at_most < step.tables.state.commit_time:
         check_kept(step.tables, at_most)
         through = CommitKey.end_of(at_most)
-    return Reader(QuadView(step.tables, through), prefixes_of(step.grant))
+    return SnapshotReader(QuadView(step.tables, through), prefixes_of(step.grant))
 
 
 @handles(reading.Get)
@@ -113,7 +113,7 @@ def list_changes(step: Step, request: reading.ListChanges) -> object:
     unknown = reading.Changes(state.commit_time, None)
     if request.since is None or request.since < state.compacted_time:
         return unknown
-    reader = Reader(QuadView(step.tables, None, request.since), prefixes_of(step.grant))
+    reader = SnapshotReader(QuadView(step.tables, None, request.since), prefixes_of(step.grant))
     by_shape: dict[tuple[bool, ...], list[Pattern]] = defaultdict(list)
     for pattern in dict.fromkeys(request.patterns):
         by_shape[tuple(term is None for term in pattern)].append(pattern)
@@ -137,11 +137,13 @@ def start_query(step: Step, request: reading.StartQuery) -> QueryAction:
         raise refusal("LOAD or SERVICE")
     reader, inputs = _reader(step, source.snapshot), step.inputs(source.strict_default_graph)
 
-    def start() -> tuple[Query, Run[None]]:
+    def start() -> tuple[Query, MeteredRun[None]]:
         query = parsed(parse_query, source, limits)
         if source.seeds:
-            return query, Run(evaluate_live(query, inputs, *source.seeds, None), reader, limits)
-        return query, Run(evaluate_query(query, inputs), reader, limits)
+            return query, MeteredRun(
+                evaluate_live(query, inputs, *source.seeds, None), reader, limits
+            )
+        return query, MeteredRun(evaluate_query(query, inputs), reader, limits)
 
     return QueryAction((step.session, request.id), start)
 

@@ -52,7 +52,7 @@ def page_of(view: QuadView, request: ScanZone) -> tuple[list[Quad], list[Term] |
 
 
 @dataclass(frozen=True)
-class Reader:
+class SnapshotReader:
     """One snapshot, within a token's graphs."""
 
     view: QuadView
@@ -85,10 +85,12 @@ class Reader:
         return steps.Page(*page_of(self.view, replace(request, graph_prefixes=self.prefixes)))
 
 
-class Run(Generic[_Result]):
+class MeteredRun(Generic[_Result]):
     """One evaluation. It may do so much work as takes about `query_time_s`."""
 
-    def __init__(self, evaluation: Evaluation[_Result], reader: Reader, limits: Limits) -> None:
+    def __init__(
+        self, evaluation: Evaluation[_Result], reader: SnapshotReader, limits: Limits
+    ) -> None:
         self.result: _Result
         self.is_finished = False
         self._evaluation, self._reader, self._limits = evaluation, reader, limits

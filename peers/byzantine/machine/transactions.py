@@ -12,7 +12,7 @@ from eventcloud.peers.access.updates import check_update, would_disclose
 from eventcloud.peers.byzantine.machine.admission import admit_batch
 from eventcloud.peers.byzantine.machine.publishing import carry_out
 from eventcloud.peers.byzantine.machine.refusals import check_repeatable
-from eventcloud.peers.byzantine.machine.scanning import Reader, Run
+from eventcloud.peers.byzantine.machine.scanning import MeteredRun, SnapshotReader
 from eventcloud.peers.byzantine.machine.step import Step, handles
 from eventcloud.peers.quads.commands import Versions
 from eventcloud.peers.quads.tables import headers
@@ -51,7 +51,7 @@ def transact(step: Step, request: Transact) -> Outcome:
     check_transaction(request)
     if earlier := commits.outcome_of(tables, source, step.grant):
         return earlier
-    reader = Reader(QuadView(tables), prefixes_of(step.grant))
+    reader = SnapshotReader(QuadView(tables), prefixes_of(step.grant))
     condition, staged = request.precondition, _Staged()
     if condition and (version := _failure(step, condition)) is not None:
         outcome = Outcome(failed_at=version)
@@ -75,7 +75,9 @@ def transact(step: Step, request: Transact) -> Outcome:
 def _failure(step: Step, condition: Precondition) -> int | None:
     """The graph's version, if the condition does not hold."""
     [version] = headers.versions(step.tables, Versions([condition.graph], step.key)).versions
-    [count] = Reader(QuadView(step.tables)).count(Count([(None, None, None, condition.graph)], 1))
+    [count] = SnapshotReader(QuadView(step.tables)).count(
+        Count([(None, None, None, condition.graph)], 1)
+    )
     holds = condition.allows(version) and condition.has_quads in (None, bool(count))
     return None if holds else version
 
@@ -104,19 +106,19 @@ def _uploaded(step: Step, source: str, write: Write) -> _Staged:
     return staged
 
 
-def _updating(step: Step, reader: Reader, update: Update) -> tuple[_Staged, Outcome]:
+def _updating(step: Step, reader: SnapshotReader, update: Update) -> tuple[_Staged, Outcome]:
     limits = step.tables.state.settings.limits
     tree = parsed(parse_update, update.text, limits)
     check_update(tree, step.grant)
     check_repeatable(tree, "an update")
     evaluation = evaluate_update(tree, step.inputs(update.text.strict_default_graph))
-    added, removed = Run(evaluation, reader, limits).to_end()
+    added, removed = MeteredRun(evaluation, reader, limits).to_end()
     check_update_size(added, removed, limits)
     outcome = Outcome() if would_disclose(tree, step.grant) else Outcome(len(added), len(removed))
     return [_inline(step, pack(changes_of(added, removed)))], outcome
 
 
-def _removing(step: Step, reader: Reader, remove: Remove) -> tuple[_Staged, Outcome]:
+def _removing(step: Step, reader: SnapshotReader, remove: Remove) -> tuple[_Staged, Outcome]:
     if not has_right(step.grant, "read"):
         raise AccessError("deleting by pattern needs the read right too")
     if remove.versions:

@@ -15,7 +15,7 @@ from eventcloud.peers.commits.keys import CommitKey
 from eventcloud.peers.matching.tables import fragments
 from eventcloud.peers.quads.commands import AssignVersions, Index, Marks
 from eventcloud.peers.quads.tables import headers, quads
-from eventcloud.peers.quads.tables.recent import Payload, dates_of
+from eventcloud.peers.quads.tables.recent import StoredBatch, dates_of
 from eventcloud.peers.storage.disk_space import Needs, already_acknowledged
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import decompressed, dump, load
@@ -31,7 +31,7 @@ class Rows(NamedTuple):
     """A pending part's quads, ready to be moved into the store as they are."""
 
     places: list[int]
-    payload: Payload
+    payload: StoredBatch
 
 
 def _disk_use(prepare: Prepare) -> Needs | None:
@@ -53,7 +53,7 @@ def prepare(tables: Tables, command: Prepare) -> Prepared | None:
 
 def hold(tables: Tables, part: Prepare, holder: str) -> None:
     """`holder` tells apart the shares of one part that a merge brings into the same zone."""
-    rows = Rows(numbers_of(part.rows), Payload.of(part.rows)) if part.rows else None
+    rows = Rows(numbers_of(part.rows), StoredBatch.of(part.rows)) if part.rows else None
     key, record = (part.commit, part.part, part.tick, holder), dump(replace(part, rows=b""))
     sql = "INSERT OR IGNORE INTO pending VALUES (?, ?, ?, ?, ?, ?)"
     tables.db.execute(sql, (*key, record, dump(rows)))

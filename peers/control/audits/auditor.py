@@ -22,7 +22,7 @@ from eventcloud.peers.control.audits import routing_probes, spot_checks
 from eventcloud.peers.control.audits.digests import Attestation, Comparisons
 from eventcloud.peers.control.audits.eviction import EvictionService
 from eventcloud.peers.control.audits.policy import Audit, FailedCheck
-from eventcloud.peers.control.audits.probes import Probe, names_within
+from eventcloud.peers.control.audits.probes import ProbeEvent, names_within
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.quads.commands import Index
 from eventcloud.peers.storage.digests import Attest
@@ -135,7 +135,7 @@ class _ReplicaAuditor:
         self._directory = auditor.router.directory
         self._links = auditor.router.links
         self._states = defaultdict[_Key, _CheckState](lambda: _CheckState(self._random.random()))
-        self._probe: Probe | None = None
+        self._probe: ProbeEvent | None = None
         self._has_traffic = False
         """Since the last probe event. An idle zone is sent none, as each stays in its history."""
         self._next_extra_check_at: dict[PeerId, float] = {}
@@ -230,7 +230,7 @@ class _ReplicaAuditor:
         names = names_within(self._replica.info.box, self._directory.me.id)
         if names is None or self._probe:
             raise RedirectError
-        self._probe = Probe(names, self._replica, self._auditor.environment)
+        self._probe = ProbeEvent(names, self._replica, self._auditor.environment)
         try:
             return await self._probe.send(leader, self._links, self.comparisons, audit.patience)
         finally:

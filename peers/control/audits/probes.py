@@ -70,7 +70,7 @@ def names_within(box: Box, auditor: PeerId) -> ProbeNames | None:
 
 
 @dataclass
-class Probe:
+class ProbeEvent:
     """One probe event, from subscribing to it until its notification arrives."""
 
     names: ProbeNames

@@ -63,7 +63,7 @@ def _code_of(terms: SegmentTerms, position: int, term: str, hashed: int) -> int:
 
 
 @dataclass(eq=False)
-class Selection:
+class SelectedRows:
     """The rows of a segment that match a scan, before visibility is checked."""
 
     segment: Segment
@@ -209,7 +209,7 @@ class Selector:
         self.segments = segments
         self._prefixes = prefixes
 
-    def select(self, scan: ColumnScan) -> list[Selection]:
+    def select(self, scan: ColumnScan) -> list[SelectedRows]:
         """A selection for each segment that may have a match."""
         subject, predicate, value, _ = scan.constants
         ends = {at: term for at, term in ((SUBJECT, subject), (OBJECT, value)) if term is not None}
@@ -237,7 +237,7 @@ class Selector:
                 code = codes.pop(SUBJECT)
                 span, object_range = _span_of_subjects(segment, span, code, code), None
             if span.start < span.stop and (allowed := self._allowed(segment, scan, graphs)) != []:
-                found.append(Selection(segment, span, known, codes, allowed, object_range))
+                found.append(SelectedRows(segment, span, known, codes, allowed, object_range))
         return found
 
     def _allowed(

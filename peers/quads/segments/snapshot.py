@@ -12,7 +12,7 @@ from eventcloud.peers.access.graphs import Prefixes
 from eventcloud.peers.quads.segments.segment import Rows, Segment
 from eventcloud.peers.quads.segments.selection import (
     KeyColumn,
-    Selection,
+    SelectedRows,
     Selector,
     numbered,
     scan_of,
@@ -39,7 +39,7 @@ class Snapshot(QuadSource):
 
     def __init__(self, segments: Sequence[Segment], prefixes: Prefixes = ()) -> None:
         self._selector = Selector(segments, prefixes)
-        self._selections: dict[ColumnScan, list[Selection]] = {}
+        self._selections: dict[ColumnScan, list[SelectedRows]] = {}
         self._budget = Budget(DEFAULT_LIMITS)
         """Paces the steps that come without the evaluation's own."""
         self.quads_read = 0
@@ -48,7 +48,7 @@ class Snapshot(QuadSource):
     def columns(self) -> "Snapshot":
         return self
 
-    def _select(self, scan: ColumnScan) -> list[Selection]:
+    def _select(self, scan: ColumnScan) -> list[SelectedRows]:
         if scan not in self._selections:
             if len(self._selections) >= _REMEMBERED_SCANS:
                 self._selections.clear()
@@ -155,12 +155,12 @@ class Snapshot(QuadSource):
 
 
 def _with_codes(
-    selections: list[Selection], keys: Mapping[int, KeyColumn]
-) -> list[tuple[Selection, dict[int, Ints]]]:
+    selections: list[SelectedRows], keys: Mapping[int, KeyColumn]
+) -> list[tuple[SelectedRows, dict[int, Ints]]]:
     return [(each, codes) for each in selections if (codes := each.codes_of(keys)) is not None]
 
 
-def _visible(scan: ColumnScan, own: Selection, rivals: list[Selection]) -> Mask | None:
+def _visible(scan: ColumnScan, own: SelectedRows, rivals: list[SelectedRows]) -> Mask | None:
     """Only a segment that may match the same scan can have another record of a triple that does."""
     segments = [each.segment for each in rivals]
     if own.visible is None or own.visible[0] != segments:

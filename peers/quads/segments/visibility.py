@@ -13,7 +13,7 @@ import numpy as np
 
 from eventcloud.geometry.points import SUBJECT
 from eventcloud.peers.quads.segments.segment import SORT_ORDER, Rows, Segment
-from eventcloud.peers.quads.segments.selection import Selection
+from eventcloud.peers.quads.segments.selection import SelectedRows
 from eventcloud.peers.quads.segments.terms import QUICK_ITEMS
 from eventcloud.sparql.blocking import before_blocking
 from eventcloud.sparql.engine.columns import arrays
@@ -33,7 +33,7 @@ class Runs(NamedTuple):
         return Runs(self.firsts[places], self.lasts[places])
 
 
-def present(own: Selection, others: Sequence[Segment]) -> Mask | None:
+def present(own: SelectedRows, others: Sequence[Segment]) -> Mask | None:
     """The rows that are their quad's latest record, and an addition. None if all are.
 
     It looks only at the selection's span, and says nothing of the segment's other rows.
@@ -48,7 +48,7 @@ def present(own: Selection, others: Sequence[Segment]) -> Mask | None:
     return _all_but(segment, [rows[_within(rows, own.span)] for rows in absent])
 
 
-def in_union(own: Selection, all_selections: Sequence[Selection]) -> Mask | None:
+def in_union(own: SelectedRows, all_selections: Sequence[SelectedRows]) -> Mask | None:
     """As `present`, but of the rows in the graphs being read, only the first for each triple."""
     segment, segments = own.segment, [each.segment for each in all_selections]
     mask, taken = present(own, segments), []
@@ -83,7 +83,7 @@ def _within(rows: Ints, span: slice) -> slice:
     return slice(*rows.searchsorted(np.array([span.start, span.stop], rows.dtype)).tolist())
 
 
-def _twins_within(own: Selection, other: Segment) -> tuple[Runs, Runs]:
+def _twins_within(own: SelectedRows, other: Segment) -> tuple[Runs, Runs]:
     mine, theirs = twins(own.segment, other, TRIPLES)
     if not len(mine.firsts):
         return mine, theirs
@@ -91,7 +91,7 @@ def _twins_within(own: Selection, other: Segment) -> tuple[Runs, Runs]:
     return mine.take(places), theirs.take(places)
 
 
-def _counted(selection: Selection, runs: Runs, mask: Mask | None) -> tuple[Ints, Ints]:
+def _counted(selection: SelectedRows, runs: Runs, mask: Mask | None) -> tuple[Ints, Ints]:
     """The runs' rows that are present in the graphs being read, each after its run's place."""
     sizes = runs.lasts - runs.firsts + 1
     if sizes.sum() > QUICK_ITEMS:

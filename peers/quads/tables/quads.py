@@ -6,7 +6,7 @@ quad is present. So changes may arrive twice, or in any order, and a write reads
 
 from eventcloud.peers.quads.commands import Compact, Index
 from eventcloud.peers.quads.tables import floors
-from eventcloud.peers.quads.tables.recent import Payload, dates_of
+from eventcloud.peers.quads.tables.recent import StoredBatch, dates_of
 from eventcloud.peers.quads.tables.store import store_of
 from eventcloud.peers.quads.tables.views import open_views
 from eventcloud.peers.storage.disk_space import already_acknowledged
@@ -20,7 +20,7 @@ from eventcloud.rdf.terms import Term
 def index(tables: Tables, command: Index) -> None:
     tables.state.note_commit_time(command.key.time)
     packed = _above_floors(tables, command.batch) if floors.any_raised(tables) else command.batch
-    store(tables, Payload.of(packed), dates_of(numbers_of(packed), command.key))
+    store(tables, StoredBatch.of(packed), dates_of(numbers_of(packed), command.key))
 
 
 def _above_floors(tables: Tables, packed: bytes) -> bytes:
@@ -33,7 +33,7 @@ def _above_floors(tables: Tables, packed: bytes) -> bytes:
     return pack([each for each in batch.changes() if each.version > known.get(each.graph, -1)])
 
 
-def store(tables: Tables, payload: Payload, dates: bytes) -> None:
+def store(tables: Tables, payload: StoredBatch, dates: bytes) -> None:
     quads = store_of(tables)
     quads.add(payload, dates)
     tables.state.quads = quads.estimated_quads

@@ -19,7 +19,7 @@ from eventcloud.sparql.blocking import before_blocking
 _QUICK_ROWS = 8000
 
 
-class Payload(NamedTuple):
+class StoredBatch(NamedTuple):
     """A packed batch as the tables keep it."""
 
     additions: int
@@ -28,7 +28,7 @@ class Payload(NamedTuple):
     stored: bytes
 
     @classmethod
-    def of(cls, packed: bytes) -> "Payload":
+    def of(cls, packed: bytes) -> "StoredBatch":
         return cls(*counts_of(packed), len(packed), compressed(packed))
 
 

@@ -14,7 +14,7 @@ from eventcloud.peers.quads.segments.content import HIGHEST_VERSION, Content
 from eventcloud.peers.quads.segments.excerpts import keys_of
 from eventcloud.peers.quads.segments.histories import key_of
 from eventcloud.peers.quads.tables import floors, headers, quads, upkeep
-from eventcloud.peers.quads.tables.recent import Payload, dates_of, pack_dates
+from eventcloud.peers.quads.tables.recent import StoredBatch, dates_of, pack_dates
 from eventcloud.peers.quads.tables.views import QuadView, open_views
 from eventcloud.peers.storage import schema
 from eventcloud.peers.storage.commands import Export, ZoneRecords
@@ -77,14 +77,14 @@ def _load_quads(tables: Tables, packed: bytes) -> None:
     at_once(batch.checking())
     if max(batch.numbers, default=0) > HIGHEST_VERSION:
         raise ValueError("a version is too high")
-    quads.store(tables, Payload.of(packed), dates_of(batch.numbers.tolist(), BEGINNING))
+    quads.store(tables, StoredBatch.of(packed), dates_of(batch.numbers.tolist(), BEGINNING))
 
 
 def _load_dated_quads(tables: Tables, rows: Rows) -> None:
     for packed, keys in rows:
         dated = zip(numbers_of(packed), keys, strict=True)
         dates = pack_dates([number for version, key in dated for number in (version, *key)])
-        quads.store(tables, Payload.of(packed), dates)
+        quads.store(tables, StoredBatch.of(packed), dates)
 
 
 def _export_headers(tables: Tables, request: Export) -> ZoneRecords:

@@ -23,7 +23,7 @@ from eventcloud.peers.quads.segments.parts import (
 from eventcloud.peers.quads.segments.segment import Segment
 from eventcloud.peers.quads.segments.summary import Summary
 from eventcloud.peers.quads.segments.terms import before_reading
-from eventcloud.peers.quads.tables.recent import Payload, RecentBatch, RecentSegment
+from eventcloud.peers.quads.tables.recent import RecentBatch, RecentSegment, StoredBatch
 from eventcloud.peers.storage.sharing import SharedFile
 from eventcloud.peers.storage.sql import (
     Database,
@@ -105,7 +105,7 @@ class Reading:
                 parts.keep_in_memory()
 
 
-class Tally:
+class QuadCount:
     """The exact number of quads between two writes, once somebody has counted them."""
 
     quads: int | None = None
@@ -132,7 +132,7 @@ class QuadStore:
         self._recent: list[RecentBatch] = []
         self.recent_rows = self.recent_bytes = self._recent_quads = self._batches_read = 0
         self._in_memory: list[RecentSegment] = []
-        self.tally = Tally()
+        self.tally = QuadCount()
         for batch in batches:
             self._note(batch)
 
@@ -148,12 +148,12 @@ class QuadStore:
         summaries = (segment.summary for segment in self.stored.values())
         return max(0, self._recent_quads + sum(s.rows - 2 * s.removals for s in summaries))
 
-    def add(self, payload: Payload, dates: bytes) -> None:
+    def add(self, payload: StoredBatch, dates: bytes) -> None:
         if payload.additions or payload.removals:
             row = *payload, with_checksum(dates)
             cursor = self._db.execute("INSERT INTO recent VALUES (NULL, ?, ?, ?, ?, ?)", row)
             self._note(RecentBatch(cast(int, cursor.lastrowid), *row))
-            self.tally = Tally()
+            self.tally = QuadCount()
 
     def contents(self) -> tuple[list[Segment], list[RecentSegment]]:
         """Between them they hold all the records. They are the arguments for a `Reading`."""

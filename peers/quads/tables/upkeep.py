@@ -16,7 +16,7 @@ from eventcloud.peers.quads.segments.content import Content, build
 from eventcloud.peers.quads.segments.garbage import garbage_in
 from eventcloud.peers.quads.segments.segment import Segment
 from eventcloud.peers.quads.tables import floors
-from eventcloud.peers.quads.tables.store import QuadStore, Reading, Sealed, Tally, store_of
+from eventcloud.peers.quads.tables.store import QuadCount, QuadStore, Reading, Sealed, store_of
 from eventcloud.peers.storage.schema import Job, Outcome
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term
@@ -149,4 +149,4 @@ def keep_records(tables: Tables, kept_in: Callable[[Content], Mask]) -> None:
     while batches := store.oldest_recent(tables.file.segment_rows // 2, SEGMENT_TEXT_BYTES // 2):
         content = build([each.content() for each in batches])
         store.replace([], batches[-1].number, sealed(content))
-    tables.state.quads, store.tally = store.estimated_quads, Tally()
+    tables.state.quads, store.tally = store.estimated_quads, QuadCount()

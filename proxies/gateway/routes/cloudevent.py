@@ -21,7 +21,7 @@ _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*+)"')
 
 
 @dataclass(frozen=True)
-class Content:
+class PostedDocument:
     """An RDF document, and the source and id of its CloudEvent if it came in one."""
 
     data: bytes | str
@@ -54,7 +54,7 @@ def is_binary(headers: Headers) -> bool:
     return any(f"ce-{name}" in headers for name in ("specversion", "id", "source", "type"))
 
 
-def contents_of(headers: Headers, body: bytes) -> list[Content]:
+def contents_of(headers: Headers, body: bytes) -> list[PostedDocument]:
     """The documents in a request: one, or one for each CloudEvent of a batch."""
     content_type = headers.get("content-type", "")
     try:
@@ -63,10 +63,10 @@ def contents_of(headers: Headers, body: bytes) -> list[Content]:
         if has_envelope(content_type):
             return [_opened(msgspec.json.decode(body, type=_Event))]
         if not is_binary(headers):
-            return [Content(body, content_type)]
+            return [PostedDocument(body, content_type)]
         names = "specversion", "id", "source", "type"
         attributes = {name: _attribute(headers, f"ce-{name}") for name in names}
-        return [Content(body, content_type, _identity(msgspec.convert(attributes, _Event)))]
+        return [PostedDocument(body, content_type, _identity(msgspec.convert(attributes, _Event)))]
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"this is not a valid CloudEvent: {error}") from None
 
@@ -102,12 +102,14 @@ def _identity(event: _Event) -> tuple[str, str]:
     return event.source, event.id
 
 
-def _opened(event: _Event) -> Content:
+def _opened(event: _Event) -> PostedDocument:
     identity, data, content_type = _identity(event), bytes(event.data), event.datacontenttype or ""
     if (data == b"null") == (event.data_base64 is None):
         raise ValueError("it must carry RDF in either data or data_base64")
     if event.data_base64 is not None:
-        return Content(base64.b64decode(event.data_base64, validate=True), content_type, identity)
+        return PostedDocument(
+            base64.b64decode(event.data_base64, validate=True), content_type, identity
+        )
     if data.startswith(b'"'):
-        return Content(msgspec.json.decode(data, type=str), content_type, identity)
-    return Content(data.decode(), content_type or "application/json", identity)
+        return PostedDocument(msgspec.json.decode(data, type=str), content_type, identity)
+    return PostedDocument(data.decode(), content_type or "application/json", identity)

@@ -67,7 +67,7 @@ class SoapError(InputError):
 
 
 @dataclass(frozen=True)
-class Fault:
+class SoapFault:
     code: str
     """As SOAP 1.2 calls it: Sender, Receiver, MustUnderstand or VersionMismatch."""
     cause: str

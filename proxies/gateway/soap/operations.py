@@ -8,7 +8,7 @@ from eventcloud.proxies.gateway.soap.calls import Call
 from eventcloud.proxies.gateway.soap.envelopes import NAMESPACES, NOTIFICATION_ACTIONS, Xml
 
 
-class Operation(NamedTuple):
+class SoapOperation(NamedTuple):
     port: str
     """The interface that it belongs to."""
     element: str
@@ -30,16 +30,16 @@ class Operation(NamedTuple):
 
 
 OPERATIONS = [
-    Operation("NotificationConsumer", "wsnt:Notify", notification.notify, is_one_way=True),
-    Operation("NotificationProducer", "wsnt:Subscribe", notification.subscribe),
-    Operation("SubscriptionManager", "wsnt:Renew", notification.renew),
-    Operation("SubscriptionManager", "wsnt:Unsubscribe", notification.unsubscribe),
-    Operation("CreatePullPoint", "wsnt:CreatePullPoint", notification.create_pull_point),
-    Operation("PullPoint", "wsnt:GetMessages", notification.get_messages),
-    Operation("PullPoint", "wsnt:DestroyPullPoint", notification.destroy_pull_point),
-    Operation("EventSink", "rdf:RDF", eventing.event, is_one_way=True),
-    Operation("EventSource", "wse:Subscribe", eventing.subscribe),
-    Operation("EventingManager", "wse:Renew", eventing.renew),
-    Operation("EventingManager", "wse:GetStatus", eventing.get_status),
-    Operation("EventingManager", "wse:Unsubscribe", eventing.unsubscribe),
+    SoapOperation("NotificationConsumer", "wsnt:Notify", notification.notify, is_one_way=True),
+    SoapOperation("NotificationProducer", "wsnt:Subscribe", notification.subscribe),
+    SoapOperation("SubscriptionManager", "wsnt:Renew", notification.renew),
+    SoapOperation("SubscriptionManager", "wsnt:Unsubscribe", notification.unsubscribe),
+    SoapOperation("CreatePullPoint", "wsnt:CreatePullPoint", notification.create_pull_point),
+    SoapOperation("PullPoint", "wsnt:GetMessages", notification.get_messages),
+    SoapOperation("PullPoint", "wsnt:DestroyPullPoint", notification.destroy_pull_point),
+    SoapOperation("EventSink", "rdf:RDF", eventing.event, is_one_way=True),
+    SoapOperation("EventSource", "wse:Subscribe", eventing.subscribe),
+    SoapOperation("EventingManager", "wse:Renew", eventing.renew),
+    SoapOperation("EventingManager", "wse:GetStatus", eventing.get_status),
+    SoapOperation("EventingManager", "wse:Unsubscribe", eventing.unsubscribe),
 ]

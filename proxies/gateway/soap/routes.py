@@ -14,14 +14,14 @@ from eventcloud.proxies.gateway.soap.envelopes import (
     NAMESPACES,
     SOAP_11,
     SOAP_12,
-    Fault,
     SoapError,
+    SoapFault,
     Xml,
     element,
     envelope,
     media_type,
 )
-from eventcloud.proxies.gateway.soap.operations import OPERATIONS, Operation
+from eventcloud.proxies.gateway.soap.operations import OPERATIONS, SoapOperation
 from eventcloud.proxies.gateway.soap.wsdl import wsdl
 from eventcloud.times import show_time, time_at
 from eventcloud.wire.transport.network import Environment
@@ -71,7 +71,7 @@ async def _serve(request: Request) -> Response:
     return Response(text, media_type=media_type(version))
 
 
-def _operation_for(name: str, resource: str) -> Operation:
+def _operation_for(name: str, resource: str) -> SoapOperation:
     operation = _BY_ELEMENT.get(name)
     if operation is None or (resource and operation.is_one_way):
         raise SoapError("wsa:ActionNotSupported", f"there is no operation {name} at this address")
@@ -84,13 +84,13 @@ def _fault(request: Request, version: str, related: list[Xml], error: Error) -> 
     name, details = (error.name, error.detail) if isinstance(error, SoapError) else ("", ())
     prefix, _, local = name.partition(":")
     if prefix == "s":
-        fault = Fault(local, cause)
+        fault = SoapFault(local, cause)
     elif prefix in ("wsnt", "wsrf-r"):  # which name a fault by its detail, and not by a subcode
         now = element("wsrf-bf:Timestamp", show_time(time_at(Environment().now_ms())))
         detail = element(name, now, element("wsrf-bf:Description", cause), *details)
-        fault = Fault("Sender", cause, detail=detail)
+        fault = SoapFault("Sender", cause, detail=detail)
     else:
-        fault = Fault("Sender" if status < 500 else "Receiver", cause, name, *details)
+        fault = SoapFault("Sender" if status < 500 else "Receiver", cause, name, *details)
     if status not in (401, 403, 503):
         status = 400 if version == SOAP_12 and fault.code == "Sender" else 500
     action = _FAULT_ACTIONS.get(prefix, f"{NAMESPACES['wsa']}/soap/fault")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from importlib.resources import files
 
 from eventcloud.proxies.gateway.soap.envelopes import NAMESPACES, Xml, element
-from eventcloud.proxies.gateway.soap.operations import OPERATIONS, Operation
+from eventcloud.proxies.gateway.soap.operations import OPERATIONS, SoapOperation
 
 _BINDINGS = {"soap": "", "soap12": "12"}
 """By its prefix, what ends a binding's name."""
@@ -19,7 +19,7 @@ _NAMESPACES = NAMESPACES | {
 
 def wsdl(address: str) -> bytes:
     """Of the broker at that address."""
-    ports: dict[str, list[Operation]] = defaultdict(list)
+    ports: dict[str, list[SoapOperation]] = defaultdict(list)
     for each in OPERATIONS:
         ports[each.port].append(each)
     bindings = [(port, soap) for soap in _BINDINGS for port in ports]
@@ -44,17 +44,17 @@ def wsdl(address: str) -> bytes:
     ).encode()
 
 
-def _directions(operation: Operation) -> dict[str, str]:
+def _directions(operation: SoapOperation) -> dict[str, str]:
     """Each with what ends the name of its message."""
     return {"wsdl:input": ""} | ({} if operation.is_one_way else {"wsdl:output": "Response"})
 
 
-def _message(operation: Operation, ending: str) -> Xml:
+def _message(operation: SoapOperation, ending: str) -> Xml:
     part = element("wsdl:part", name="body", element=operation.element + ending)
     return element("wsdl:message", part, name=operation.port + operation.name + ending)
 
 
-def _operation(operation: Operation) -> Xml:
+def _operation(operation: SoapOperation) -> Xml:
     messages = (
         element(
             direction,
@@ -66,7 +66,7 @@ def _operation(operation: Operation) -> Xml:
     return element("wsdl:operation", *messages, name=operation.name)
 
 
-def _binding(port: str, operations: list[Operation], soap: str) -> Xml:
+def _binding(port: str, operations: list[SoapOperation], soap: str) -> Xml:
     body = element(f"{soap}:body", use="literal")
     bound = (
         element(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from eventcloud.rdf.terms import Term
 from eventcloud.simulations.faults.oracle.history import History, require
-from eventcloud.simulations.faults.oracle.observations import Place, Write
+from eventcloud.simulations.faults.oracle.observations import ObservedWrite, Place
 from eventcloud.simulations.faults.workload.queries import NOTABLE, term
 
 SOURCE = "derived"
@@ -41,5 +41,5 @@ def check_derived(history: History, derived_events: list[DerivedEvent], settled:
         require(sequence >= latest.get(source, 0), "ordered", f"{cause} was derived from late")
         latest[source] = sequence
         quads = [(_DIGEST, _CITES, stamp, graph)]
-        write = Write(graph, quads, [], cause.begun, place, settled, settled)
+        write = ObservedWrite(graph, quads, [], cause.begun, place, settled, settled)
         history.writes[place], history.graphs[graph] = write, [write]

@@ -14,9 +14,9 @@ from eventcloud.rdf.terms import Quad, Term
 from eventcloud.simulations.faults.oracle.observations import (
     NEVER,
     Observations,
+    ObservedWrite,
     Place,
     Received,
-    Write,
 )
 from eventcloud.simulations.faults.workload.queries import ORDER_QUERY, STAMP
 from eventcloud.simulations.world import SimulationError
@@ -26,9 +26,9 @@ from eventcloud.simulations.world import SimulationError
 class History:
     """What the cloud chose to store, and in what order."""
 
-    writes: dict[Place, Write]
+    writes: dict[Place, ObservedWrite]
     """Those that were stored."""
-    graphs: dict[Term, list[Write]]
+    graphs: dict[Term, list[ObservedWrite]]
     """Each with its writes, in the order of their versions."""
 
 
@@ -43,8 +43,8 @@ def reconstruct(observed: Observations, final_quads: list[Quad]) -> History:
     stored = _stored_writes(observed, final_quads)
     (observer,) = (record for record in observed.subscriptions if record.query == ORDER_QUERY)
     by_stamp = {write.stamp: write for write in stored}
-    writes: dict[Place, Write] = {}
-    ranks: dict[Term, dict[Write, int]] = defaultdict(dict)
+    writes: dict[Place, ObservedWrite] = {}
+    ranks: dict[Term, dict[ObservedWrite, int]] = defaultdict(dict)
     for received in observer.notifications:
         place, write, rank = received.place, _write_of(received, by_stamp), ranks[received.graph]
         require(write.place in (None, place), "durable", f"{write} was stored as {place}")
@@ -62,7 +62,7 @@ def reconstruct(observed: Observations, final_quads: list[Quad]) -> History:
     return History(writes, orders)
 
 
-def _stored_writes(observed: Observations, final_quads: list[Quad]) -> list[Write]:
+def _stored_writes(observed: Observations, final_quads: list[Quad]) -> list[ObservedWrite]:
     stamped = {(s, graph) for s, p, _, graph in final_quads if p == STAMP}
     stored = []
     for write in observed.writes:
@@ -75,7 +75,7 @@ def _stored_writes(observed: Observations, final_quads: list[Quad]) -> list[Writ
     return stored
 
 
-def _write_of(received: Received, by_stamp: dict[Term, Write]) -> Write:
+def _write_of(received: Received, by_stamp: dict[Term, ObservedWrite]) -> ObservedWrite:
     """The write that caused a notification of `ORDER_QUERY`: only its stamp pairs with itself."""
     stamps = [a for a, b in received.solutions if a == b]
     require(len(stamps) == 1, "one meaning", f"the observer was told {received}")
@@ -83,7 +83,7 @@ def _write_of(received: Received, by_stamp: dict[Term, Write]) -> Write:
     return by_stamp[stamps[0]]
 
 
-def _check_sources(observed: Observations, writes: dict[Place, Write]) -> None:
+def _check_sources(observed: Observations, writes: dict[Place, ObservedWrite]) -> None:
     """Each source's sequences must have no gap, and its publishers must resume at the right one."""
     for source, sequence in writes:
         follows = sequence == 1 or (source, sequence - 1) in writes
@@ -98,7 +98,9 @@ def _check_sources(observed: Observations, writes: dict[Place, Write]) -> None:
         require(not is_behind, "durable", f"{resumed}, after {following} was acknowledged")
 
 
-def _check_order(graph: Term, order: list[Write], writes: dict[Place, Write]) -> None:
+def _check_order(
+    graph: Term, order: list[ObservedWrite], writes: dict[Place, ObservedWrite]
+) -> None:
     places = {write: place for place, write in writes.items()}
     for first, second in combinations(order, 2):
         message = f"in {graph}, {first} overtook {second}"

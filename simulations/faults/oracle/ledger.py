@@ -42,7 +42,7 @@ NOBODY = term("nobody")
 
 
 @dataclass(eq=False)
-class Entry:
+class LedgerWrite:
     """One write to the ledger, with the moments at which it began and was answered."""
 
     kind: Kind
@@ -61,7 +61,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class View:
+class LedgerRead:
     """What one read found: all of the ledger, or just that graph."""
 
     how: str
@@ -73,8 +73,8 @@ class View:
 
 @dataclass
 class Ledger:
-    entries: dict[Term, Entry] = field(default_factory=dict)
-    views: list[View] = field(default_factory=list)
+    entries: dict[Term, LedgerWrite] = field(default_factory=dict)
+    views: list[LedgerRead] = field(default_factory=list)
 
 
 def check_ledger(ledger: Ledger) -> None:
@@ -102,23 +102,23 @@ def check_ledger(ledger: Ledger) -> None:
     require(is_serial, "atomic", f"no order explains {is_serial or networkx.find_cycle(order)}")
 
 
-def _names(entries: set[Entry]) -> list[str]:
+def _names(entries: set[LedgerWrite]) -> list[str]:
     return sorted(f"{entry.kind} {entry.name}" for entry in entries)
 
 
-def _held_by(view: View, ledger: Ledger) -> set[Entry]:
+def _held_by(view: LedgerRead, ledger: Ledger) -> set[LedgerWrite]:
     require(len(set(view.quads)) == len(view.quads), "whole", f"{view.how} repeats a quad")
     return {ledger.entries[name] for subject, _, name, _ in view.quads if subject == RECEIPT}
 
 
 def _check_state(
-    view: View, held: set[Entry], ledger: Ledger, order: "networkx.DiGraph[Term]"
+    view: LedgerRead, held: set[LedgerWrite], ledger: Ledger, order: "networkx.DiGraph[Term]"
 ) -> None:
     """The state must be just what its writes give, in some order."""
     quads: dict[Term, set[Quad]] = defaultdict(set)
     for quad in view.quads:
         quads[quad[3]].add(quad)
-    of_kind: dict[str, set[Entry]] = defaultdict(set)
+    of_kind: dict[str, set[LedgerWrite]] = defaultdict(set)
     for entry in held:
         of_kind[entry.kind].add(entry)
         is_lawful = entry.took_effect or entry.ended == NEVER
@@ -136,7 +136,9 @@ def _check_state(
     _check_body(view, of_kind["replace"], quads[BODIES[0]] | quads[BODIES[1]], ledger, order)
 
 
-def _check_counter(view: View, increments: set[Entry], quads: dict[Term, set[Quad]]) -> None:
+def _check_counter(
+    view: LedgerRead, increments: set[LedgerWrite], quads: dict[Term, set[Quad]]
+) -> None:
     found = {name: int(value.split('"')[1]) for name, _, value, _ in quads[FOUND]}
     is_whole = found.keys() == {entry.name for entry in increments}
     require(is_whole, "whole", f"{view.how} has a part of an increment")
@@ -151,7 +153,7 @@ def _check_counter(view: View, increments: set[Entry], quads: dict[Term, set[Qua
         require(is_in_order, "in real-time order", f"{second.name} overtook {first.name}")
 
 
-def _check_tokens(view: View, winners: set[Entry], graphs: list[set[Quad]]) -> None:
+def _check_tokens(view: LedgerRead, winners: set[LedgerWrite], graphs: list[set[Quad]]) -> None:
     beaten = {entry.follows for entry in winners}
     require(len(beaten) == len(winners), "atomic", f"two of {_names(winners)} took one token")
     last = [entry.name for entry in winners if entry.name not in beaten]
@@ -161,8 +163,8 @@ def _check_tokens(view: View, winners: set[Entry], graphs: list[set[Quad]]) -> N
 
 
 def _check_body(
-    view: View,
-    replaces: set[Entry],
+    view: LedgerRead,
+    replaces: set[LedgerWrite],
     body: set[Quad],
     ledger: Ledger,
     order: "networkx.DiGraph[Term]",
@@ -181,7 +183,10 @@ def _check_body(
 
 
 def _check_real_time(
-    view: View, held: set[Entry], ledger: Ledger, states: list[tuple[View, set[Entry]]]
+    view: LedgerRead,
+    held: set[LedgerWrite],
+    ledger: Ledger,
+    states: list[tuple[LedgerRead, set[LedgerWrite]]],
 ) -> None:
     done = {e for e in ledger.entries.values() if e.ended < view.begun and e.took_effect}
     done.update(*(theirs for other, theirs in states if other.ended < view.begun))
@@ -189,7 +194,7 @@ def _check_real_time(
     require(not missed, "in real-time order", f"{view.how} lacks {_names(missed)}")
 
 
-def _check_one_graph(view: View, ledger: Ledger) -> None:
+def _check_one_graph(view: LedgerRead, ledger: Ledger) -> None:
     """A read of a shared graph asks only some zones, and must be whole and current all the same."""
     for entry in (each for each in ledger.entries.values() if each.kind == "spread"):
         rows = {quad for quad in entry.rows if matches((None, None, None, view.graph), quad)}

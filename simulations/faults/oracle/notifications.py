@@ -11,10 +11,10 @@ from eventcloud.rdf.terms import ANY_QUAD, Pattern, Quad, Term
 from eventcloud.simulations.faults.oracle.history import History, require
 from eventcloud.simulations.faults.oracle.observations import (
     Observations,
+    ObservedWrite,
     Place,
     Read,
     SubscriptionRecord,
-    Write,
 )
 from eventcloud.simulations.faults.workload import queries
 from eventcloud.simulations.faults.workload.groups import check_group
@@ -90,7 +90,7 @@ def _check_nothing_is_skipped(
 
 # Reads
 
-_Visible = dict[tuple[Write, Term], float]
+_Visible = dict[tuple[ObservedWrite, Term], float]
 
 
 def _visible_from(observed: Observations, history: History) -> _Visible:

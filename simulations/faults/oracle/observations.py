@@ -19,7 +19,7 @@ Place = tuple[str, int]
 
 
 @dataclass(eq=False)
-class Write:
+class ObservedWrite:
     """One publication or put, with the moments at which it began, was durable and was finished."""
 
     stamp: Term
@@ -129,7 +129,7 @@ class Observations:
     """Everything that the clients of one run observed."""
 
     def __init__(self) -> None:
-        self.writes: list[Write] = []
+        self.writes: list[ObservedWrite] = []
         self.openings: list[SourceOpening] = []
         self.subscriptions: list[SubscriptionRecord] = []
         self.reads: list[Read] = []

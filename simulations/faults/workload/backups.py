@@ -12,7 +12,7 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.store import Store, concatenate
 from eventcloud.rdf.terms import ANY_QUAD, Quad
 from eventcloud.simulations.faults.oracle.history import History, require
-from eventcloud.simulations.faults.oracle.ledger import Ledger, View, check_ledger
+from eventcloud.simulations.faults.oracle.ledger import Ledger, LedgerRead, check_ledger
 from eventcloud.simulations.faults.oracle.observations import NEVER
 from eventcloud.simulations.faults.workload.clients import WorkloadClient
 from eventcloud.simulations.faults.workload.queries import LEDGER, STAMP
@@ -41,7 +41,7 @@ class Backups:
             quads = await concatenate(Store(session).pages(ANY_QUAD))
         _check_backup(self.history, begun, set(quads))
         restored = [quad for quad in quads if quad[1] == LEDGER]
-        self.ledger.views.append(View("the backup", begun, NEVER, restored))
+        self.ledger.views.append(LedgerRead("the backup", begun, NEVER, restored))
         check_ledger(self.ledger)
 
 

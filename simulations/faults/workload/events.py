@@ -9,7 +9,7 @@ from random import Random
 import trio
 
 from eventcloud.rdf.terms import XSD, Quad, Term, Triple, literal
-from eventcloud.simulations.faults.oracle.observations import Observations, Write
+from eventcloud.simulations.faults.oracle.observations import Observations, ObservedWrite
 from eventcloud.simulations.faults.plan import Plan
 from eventcloud.simulations.faults.workload.queries import NOTABLE, STAMP, TIME, random_triple, term
 from eventcloud.simulations.virtual.host import START_OF_TIME_S
@@ -27,7 +27,7 @@ class WriteGenerator:
         self._shared = [term(f"shared-{number}") for number in range(plan.shared_graphs)]
         self._ever_added: dict[Term, list[Triple]] = {}
 
-    def begin_write(self) -> Write:
+    def begin_write(self) -> ObservedWrite:
         """Makes up a write, and records that it has begun. The caller is to send it at once."""
         stamp = term(f"write-{len(self._observed.writes) + 1}")
         added: list[Quad] = []
@@ -37,7 +37,7 @@ class WriteGenerator:
             adding, removing = self._change(graph)
             added += [(*triple, graph) for triple in [*self._marks(stamp, graph), *adding]]
             removed += [(*triple, graph) for triple in removing]
-        write = Write(stamp, added, removed, self._observed.now())
+        write = ObservedWrite(stamp, added, removed, self._observed.now())
         self._observed.writes.append(write)
         return write
 

@@ -16,7 +16,14 @@ from eventcloud.proxies.subscribing.live_runner import follow
 from eventcloud.proxies.writing import at_version
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.simulations.faults.oracle import ledger as names
-from eventcloud.simulations.faults.oracle.ledger import CELL, NOBODY, ROW, Entry, Kind, View
+from eventcloud.simulations.faults.oracle.ledger import (
+    CELL,
+    NOBODY,
+    ROW,
+    Kind,
+    LedgerRead,
+    LedgerWrite,
+)
 from eventcloud.simulations.faults.workload.clients import Scenario, WorkloadClient
 from eventcloud.simulations.faults.workload.queries import LEDGER, term
 from eventcloud.wire.messages.reading import Get, SparqlText, split_quads
@@ -52,9 +59,9 @@ class Bookkeeper(WorkloadClient):
             await self.idle(self.scenario.plan.write_gap_s / 6)
         self.done.set()
 
-    def _begin(self, kind: Kind) -> Entry:
+    def _begin(self, kind: Kind) -> LedgerWrite:
         entries = self.scenario.ledger.entries
-        entry = Entry(kind, term(f"entry-{len(entries) + 1}"), self.observed.now())
+        entry = LedgerWrite(kind, term(f"entry-{len(entries) + 1}"), self.observed.now())
         if kind in ("spread", "replace"):
             graphs = names.BODIES if kind == "replace" else self.random.sample(names.SHARED, 2)
             rows = range(self.random.choice([1, 2, 3, 10]))
@@ -81,7 +88,7 @@ class Bookkeeper(WorkloadClient):
 
     async def _prepare(
         self, session: Session, store: Store, kind: Kind
-    ) -> Callable[[Entry], Awaitable[bool]]:
+    ) -> Callable[[LedgerWrite], Awaitable[bool]]:
         """Reads what the write depends on, and returns what sends it."""
         if kind == "swap":
             return partial(self._swap, store, await self._token(store, names.TOKENS[0], None))
@@ -103,7 +110,7 @@ class Bookkeeper(WorkloadClient):
         await self.idle(self.scenario.plan.write_gap_s / 6)
         return quads[0][2] if quads else NOBODY
 
-    async def _increment(self, store: Store, entry: Entry) -> bool:
+    async def _increment(self, store: Store, entry: LedgerWrite) -> bool:
         counter = self.random.choice([names.COUNTER, "?g"])
         await store.update(
             SparqlText(f"""
@@ -116,7 +123,7 @@ class Bookkeeper(WorkloadClient):
         )
         return True
 
-    async def _swap(self, store: Store, token: Term, entry: Entry) -> bool:
+    async def _swap(self, store: Store, token: Term, entry: LedgerWrite) -> bool:
         entry.follows = token
         old, new = (
             " ".join(_in_sparql((CELL, LEDGER, holder, graph)) for graph in names.TOKENS)
@@ -130,7 +137,7 @@ class Bookkeeper(WorkloadClient):
         added, _ = await store.update(SparqlText(text))
         return added > 0
 
-    async def _claim(self, store: Store, version: int, token: Term, entry: Entry) -> bool:
+    async def _claim(self, store: Store, version: int, token: Term, entry: LedgerWrite) -> bool:
         entry.follows = token
         quads = [(CELL, LEDGER, entry.name, names.CLAIMED), entry.receipt]
         try:
@@ -139,11 +146,11 @@ class Bookkeeper(WorkloadClient):
             return False
         return True
 
-    async def _clear(self, store: Store, _: Entry) -> bool:
+    async def _clear(self, store: Store, _: LedgerWrite) -> bool:
         await store.delete((None, LEDGER, ROW, None))
         return True
 
-    async def _put(self, session: Session, store: Store, entry: Entry) -> bool:
+    async def _put(self, session: Session, store: Store, entry: LedgerWrite) -> bool:
         """With so low a limit, a put of some rows is staged in parts."""
         session.limits = replace(limits := session.limits, publication_bytes=_STAGED_PAST_BYTES)
         try:
@@ -170,7 +177,9 @@ class LedgerReader(WorkloadClient):
 
     def _saw(self, how: str, begun: int, quads: list[Quad], graph: Term | None = None) -> None:
         self.note(f"has read {len(quads)} quads by {how}")
-        view = View(f"{self.name}'s {how} at {begun}", begun, self.observed.now(), quads, graph)
+        view = LedgerRead(
+            f"{self.name}'s {how} at {begun}", begun, self.observed.now(), quads, graph
+        )
         self.scenario.ledger.views.append(view)
 
     async def _query(self, session: Session) -> None:
@@ -224,4 +233,4 @@ async def read_ledger(session: Session, scenario: Scenario) -> None:
     """Reads its last state."""
     begun = scenario.observed.now()
     quads = await concatenate(Store(session).pages(_EVERYTHING))
-    scenario.ledger.views.append(View("the last get", begun, scenario.observed.now(), quads))
+    scenario.ledger.views.append(LedgerRead("the last get", begun, scenario.observed.now(), quads))

@@ -7,7 +7,7 @@ import trio
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.store import Store
-from eventcloud.simulations.faults.oracle.observations import SourceOpening, Write
+from eventcloud.simulations.faults.oracle.observations import ObservedWrite, SourceOpening
 from eventcloud.simulations.faults.workload.clients import Scenario, WorkloadClient
 
 
@@ -32,7 +32,7 @@ class PublishingClient(WorkloadClient):
 
     async def _publish_bursts(self, session: Session, source: Source) -> None:
         """Publishes a few writes at a time and waits until they are durable. Some it flushes."""
-        unfinished: list[Write] = []
+        unfinished: list[ObservedWrite] = []
         while not self.scenario.storm_over.is_set():
             for _ in range(self.random.choice([1, 1, 2, 3])):
                 unfinished.append(write := await publish(session, self.scenario, source))
@@ -84,7 +84,7 @@ async def open_source(session: Session, scenario: Scenario, name: str) -> Source
     return source
 
 
-async def publish(session: Session, scenario: Scenario, source: Source) -> Write:
+async def publish(session: Session, scenario: Scenario, source: Source) -> ObservedWrite:
     """Submits a new write, without waiting for it to be durable."""
     write = scenario.generator.begin_write()
     publication = Publication.of(write.added, write.removed, session.limits)

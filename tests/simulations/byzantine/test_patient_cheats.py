@@ -9,7 +9,7 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import UnavailableError
-from eventcloud.peers.byzantine.agreement.messages import Continue, Proposal, Relay
+from eventcloud.peers.byzantine.agreement.messages import Continue, Proposal, RelayedRequest
 from eventcloud.peers.byzantine.commands import FetchBlocks, Probe
 from eventcloud.simulations.byzantine.world import ByzantineWorld, replica_on
 from eventcloud.simulations.world import run_simulation
@@ -40,7 +40,7 @@ def test_a_leader_that_fills_its_blocks_with_its_own_requests_falls(lets_one_thr
             place = b"filler", next(numbers), 0, 0
             fillers.append(SignedRequest.of(world.credentials_of(name), place, Continue()))
             for member in world.roster.leaders:
-                cheat.links.tell(member, Relay(fillers[-1]))
+                cheat.links.tell(member, RelayedRequest(fillers[-1]))
 
         def first_block():
             due["block"] = (now := trio.current_time()) + 0.1

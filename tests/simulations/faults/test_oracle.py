@@ -8,11 +8,11 @@ from eventcloud.simulations.faults.oracle.history import reconstruct
 from eventcloud.simulations.faults.oracle.notifications import check_history
 from eventcloud.simulations.faults.oracle.observations import (
     Observations,
+    ObservedWrite,
     Read,
     Received,
     SourceOpening,
     SubscriptionRecord,
-    Write,
 )
 from eventcloud.simulations.faults.workload.queries import (
     MUTED,
@@ -39,9 +39,11 @@ class Run:
     def __init__(self):
         observed = self.observed = Observations()
         observed.writes = self.a, self.b, self.c = [
-            Write(A, [stamp(A), VALUED, MUTE, stamp(A, "<h>"), OTHER], [], 10, ("x", 1), 11, 12),
-            Write(B, [stamp(B)], [MUTE], 20, ("x", 2), 23, 29),
-            Write(C, [stamp(C), stamp(C, "<h>")], [], 30, ("x", 3)),
+            ObservedWrite(
+                A, [stamp(A), VALUED, MUTE, stamp(A, "<h>"), OTHER], [], 10, ("x", 1), 11, 12
+            ),
+            ObservedWrite(B, [stamp(B)], [MUTE], 20, ("x", 2), 23, 29),
+            ObservedWrite(C, [stamp(C), stamp(C, "<h>")], [], 30, ("x", 3)),
         ]
         self.observer = SubscriptionRecord("witness", ORDER_QUERY, False, 1, 2, drained=50)
         self.observer.notifications = [

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from eventcloud.proxies.subscribing.trial import Event, Trial
+from eventcloud.proxies.subscribing.trial import Trial, TrialEvent
 from eventcloud.rdf.terms import split_literal
 from eventcloud.sparql.continuous.windows import sliding
 from eventcloud.sparql.memory import MemorySource
@@ -44,7 +44,7 @@ def events(seed):
         facts = {":by": f"<urn:s:{random.randrange(3)}>", ":v": random.choice(VALUES), ":at": at}
         facts |= {":u": '"C"'} if random.random() < 0.3 else {}
         triples = [(reading, term(name), value) for name, value in facts.items()]
-        yield Event(f"source-{number % 2}", number, 2 * 10**12, graph, triples)
+        yield TrialEvent(f"source-{number % 2}", number, 2 * 10**12, graph, triples)
 
 
 def results(query, window, step, seed):

@@ -11,7 +11,7 @@ from eventcloud.sparql.continuous.windows.contents import WindowContents
 from eventcloud.sparql.continuous.windows.operators import Firing, TimedEvent, TimedOperator
 from eventcloud.sparql.continuous.windows.plan import JoinPlan
 from eventcloud.sparql.continuous.windows.projections import UNNAMED_EVENT
-from eventcloud.sparql.continuous.windows.readings import Amendment, Corrections, Readings
+from eventcloud.sparql.continuous.windows.readings import Amendment, Corrections, KeptReadings
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Row
@@ -43,7 +43,7 @@ class _Joining(TimedOperator):
         self._contents = WindowContents(plan, slides=plan.timing.step < plan.timing.size)
         self._newest: dict[Term, TimedEvent] = {}
         """Each graph's latest event."""
-        self._readings = Readings()
+        self._readings = KeptReadings()
         self._has_amended = False
         self._takes_corrections = plan.timing.takes_corrections
 

@@ -87,7 +87,7 @@ class Corrections:
         return max(version, self._added_in.get(triple, 0)) >= self._removed_in.get(triple, 0)
 
 
-class Readings:
+class KeptReadings:
     """A *reading* is all that one graph states for one time. Usually that is a single event."""
 
     def __init__(self) -> None:

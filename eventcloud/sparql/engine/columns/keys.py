@@ -12,7 +12,7 @@ from eventcloud.sparql.engine.columns.batches import FEW_ROWS, Batch, Column
 from eventcloud.sparql.engine.streams import BATCH, Rows, Task
 
 
-class Keys:
+class DistinctKeys:
     """The distinct rows of some of a batch's columns, so that each is looked up once."""
 
     def __init__(self, batch: Batch, slots: Sequence[int]) -> None:

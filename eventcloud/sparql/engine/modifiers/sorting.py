@@ -15,7 +15,7 @@ from typing import Any
 from eventcloud.sparql.budget import Budget, size_of
 from eventcloud.sparql.engine.columns.batches import Batch, Column, Stream, coalesce, concatenate
 from eventcloud.sparql.engine.modifiers.ordering import SortKeys, sort
-from eventcloud.sparql.engine.modifiers.spill import Chunk, Spill
+from eventcloud.sparql.engine.modifiers.spill import Spill, SpilledRows
 from eventcloud.sparql.engine.streams import BATCH, PAUSE, StepRequest, Task
 from eventcloud.sparql.expressions.operators import order_key
 
@@ -81,7 +81,7 @@ class _Runs:
         self._budget = budget
         self._spill = Spill(budget, cleanup)
         self._hold = cleanup.enter_context(budget.lease())
-        self._chunks: list[tuple[tuple[Any, ...], Chunk]] = []
+        self._chunks: list[tuple[tuple[Any, ...], SpilledRows]] = []
         """Each after the key of its first row."""
 
     def add(self, run: Batch) -> Task[None]:

@@ -22,7 +22,7 @@ _PARTITIONS = 16
 _GATHERED_ROWS = 16 * BATCH
 
 
-class Chunk(NamedTuple):
+class SpilledRows(NamedTuple):
     """Some rows that were put aside: their compressed text, or where the file has it."""
 
     rows: int
@@ -42,7 +42,7 @@ class Spill:
         self._file_bytes = 0
         cleanup.callback(lambda: budget.spill(-self._file_bytes))
 
-    def write(self, batch: Batch) -> Task[Chunk]:
+    def write(self, batch: Batch) -> Task[SpilledRows]:
         texts = []
         for column in batch.columns:
             texts.append((yield from column.texts()))
@@ -53,14 +53,14 @@ class Spill:
         if len(packed) <= self._room_bytes:
             self._room_bytes -= len(packed)
             self._hold(len(packed) + ENTRY_BYTES)
-            return Chunk(batch.size, len(text), packed)
+            return SpilledRows(batch.size, len(text), packed)
         place = self._file_bytes, len(packed)
         self._file_bytes += len(packed)
         self._budget.spill(len(packed))
         yield from call(self._write, place[0], packed)
-        return Chunk(batch.size, len(text), place)
+        return SpilledRows(batch.size, len(text), place)
 
-    def read(self, chunk: Chunk) -> Task[list[list[Any]]]:
+    def read(self, chunk: SpilledRows) -> Task[list[list[Any]]]:
         """Its columns, as text."""
         packed = chunk.packed
         if not isinstance(packed, bytes):
@@ -99,7 +99,7 @@ class Partitions:
         self._spill = Spill(budget, cleanup)
         self._budget = budget
         self._depth = depth
-        self._chunks: list[list[Chunk]] = [[] for _ in range(_PARTITIONS)]
+        self._chunks: list[list[SpilledRows]] = [[] for _ in range(_PARTITIONS)]
 
     def of_keys(self, keys: Rows) -> list[int]:
         texts = ("\n".join([term or "" for term in key]).encode() for key in keys)
@@ -116,6 +116,6 @@ class Partitions:
             batches = chain.from_iterable(map(self._read, chunks))
             yield coalesce(batches, BATCH, self._budget, _GATHERED_ROWS)
 
-    def _read(self, chunk: Chunk) -> Stream:
+    def _read(self, chunk: SpilledRows) -> Stream:
         texts = yield from self._spill.read(chunk)
         yield Batch([Column.of(terms) for terms in texts], chunk.rows)

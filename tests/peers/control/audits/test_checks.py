@@ -8,7 +8,7 @@ from eventcloud.errors import InputError
 from eventcloud.peers.access.internal import is_internal
 from eventcloud.peers.commits.service import OrderService
 from eventcloud.peers.control.audits.digests import Attestation
-from eventcloud.peers.control.audits.probes import Probe
+from eventcloud.peers.control.audits.probes import ProbeEvent
 from eventcloud.peers.quads.tables.scans import count_all
 from eventcloud.peers.quads.tables.upkeep import keep_records
 from eventcloud.peers.storage.digests import Attest, TableRange
@@ -213,7 +213,7 @@ async def test_acknowledging_a_probes_notification_does_not_frame_the_leader(wor
 async def test_burying_a_probes_notification_in_others_does_not_frame_the_leader(
     world, monkeypatch
 ):
-    true_post, buried = Probe._publish, []
+    true_post, buried = ProbeEvent._publish, []
 
     async def post(probe, client):
         *triple, graph = probe.names.quad
@@ -222,7 +222,7 @@ async def test_burying_a_probes_notification_in_others_does_not_frame_the_leader
         buried.append(await client.call(Append(source, Keyed(key, key, key), data)))
         return await true_post(probe, client)
 
-    monkeypatch.setattr(Probe, "_publish", post)
+    monkeypatch.setattr(ProbeEvent, "_publish", post)
     monkeypatch.setattr("eventcloud.peers.subscriptions.tables.mailboxes._BATCH_SIZE", 1)
     await start_audited(world)
     await world.until(lambda: len(buried) > 3)
