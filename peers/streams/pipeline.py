@@ -30,6 +30,7 @@ from eventcloud.peers.matching.anchors import follow_shared_hits
 from eventcloud.peers.matching.hits import find_hits, in_zones
 from eventcloud.peers.matching.matcher import Matcher
 from eventcloud.peers.matching.narrowing import narrow_extensions
+from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.streams.backlog import Backlog, Stage
 from eventcloud.peers.streams.batches import Span
@@ -69,6 +70,11 @@ class _Work:
         self.commit.note_delay(error)
         for backlog in self.lasts:
             backlog.note_delay(self.stage, error)
+
+    def close(self) -> None:
+        """Breaks the cycle with its commit, which would keep the batches until a collection."""
+        if self.commit.on_delay == self.on_delay:
+            self.commit.on_delay = keep_trying
 
     async def wait_for_earlier(self, field: str) -> None:
         for backlog, first in self.firsts.items():
@@ -197,6 +203,7 @@ class Pipeline:
     def _abandon(self, work: _Work, apart: Collection[str]) -> None:
         """Those sources next go alone. Its zones drop what they hold once they ask after it."""
         del self.open[work.commit.id]
+        work.close()
         for span in reversed(work.spans):
             self.backlogs[span.source].waiting.appendleft(span)
         for source in apart:
@@ -235,6 +242,7 @@ class Pipeline:
         async with task_group() as tasks:
             tasks.start_soon(finish_storing)
             await self._match(work)
+        work.close()
 
     async def _match(self, work: _Work) -> None:
         commit, size_bytes = work.commit, sum(span.size_bytes for span in work.spans)
