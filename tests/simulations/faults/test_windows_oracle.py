@@ -11,7 +11,7 @@ from eventcloud.simulations.faults.plan import plan_for
 from eventcloud.simulations.faults.scenario import run_plan
 from eventcloud.simulations.faults.workload.queries import TIME
 from eventcloud.simulations.world import SimulationError
-from eventcloud.sparql.continuous.windows import keyed, operators
+from eventcloud.sparql.continuous.windows import joining, keyed
 from eventcloud.timing import Timing
 from eventcloud.wire.messages.append import Derived
 
@@ -81,8 +81,8 @@ def test_an_episode_that_is_held_too_soon_is_caught(monkeypatch):
 
 
 def release_events_early(patch):
-    release = operators._Joining._release_before
-    patch.setattr(operators._Joining, "_release_before", lambda self, ms: release(self, ms + 250))
+    release = joining._Joining._release_before
+    patch.setattr(joining._Joining, "_release_before", lambda self, ms: release(self, ms + 250))
 
 
 def derive_twice(patch):
