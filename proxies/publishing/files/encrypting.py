@@ -5,7 +5,7 @@ import re
 import secrets
 from collections.abc import Collection
 from contextlib import suppress
-from difflib import get_close_matches
+from difflib import SequenceMatcher
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from eventcloud.proxies.signing.keys import Keys
 
 _KEY_BYTES = 32
+_LIKENESS = 0.7
+"""Of two properties' local names. That of hasResult and hasSimpleResult is 0.75."""
 
 
 def _resume_key() -> bytes:
@@ -49,8 +51,8 @@ class Encryptor:
         if not (properties and readers):
             raise InputError("`encrypt` and the readers' keys need each other")
         self.properties = properties
-        self.unseen = dict.fromkeys(properties)
-        """The properties that no event has had so far, and so may be misspelt."""
+        self.unseen: dict[Term, Term | None] = dict.fromkeys(properties)
+        """The properties that no event has had so far, each with a like one that some have had."""
         self._readable: set[Term] = set()
         """The other properties that have had literals."""
         self._encrypted = partial(encrypted, readers=reader_keys(readers))
@@ -64,11 +66,12 @@ class Encryptor:
         """
         for _, p, o, _ in quads:
             if p in self.properties:
+                self.unseen.pop(p, None)  # what a resume skips passes only through here
                 earlier = digest(f"{salt} {earlier} {o}", self._digest_key)
         return earlier
 
     def check(self, event: list[Quad]) -> None:
-        """Raises if a value that is to be encrypted is not a literal, or would be missed."""
+        """Raises if a value that is to be encrypted is not a literal."""
         for _, p, o, _ in event:
             if p in self.properties:
                 self.unseen.pop(p, None)
@@ -76,28 +79,22 @@ class Encryptor:
                     raise InputError(f"only a literal can be encrypted, and {p} has {excerpt(o)}")
             elif p not in self._readable and is_literal(o):
                 self._readable.add(p)
-                for given in (each for each in self.unseen if _loosely(each) == _loosely(p)):
-                    raise _misspelt(given, p)
+                for given in self.unseen:
+                    if SequenceMatcher(None, _name_of(given), _name_of(p)).ratio() >= _LIKENESS:
+                        self.unseen[given] = p
 
-    def check_spelling(self) -> None:
-        """Once all events are checked: raises if a property is missing, and a like one is not."""
-        by_name = {_name_of(each): each for each in sorted(self._readable)}
-        for given in self.unseen:
-            for name in get_close_matches(_name_of(given), by_name, 1, cutoff=0.8):
-                raise _misspelt(given, by_name[name])
+    @property
+    def misspelling(self) -> str | None:
+        """A message, while the events so far lack one of the properties, and have a like one."""
+        for given, like in self.unseen.items():
+            if like:
+                return f"{like} would stay readable: `encrypt` names {given}, which no event has"
+        return None
 
     def encrypt(self, event: list[Quad]) -> list[Quad]:
         secret = self.properties
         return [(s, p, self._encrypted(o) if p in secret else o, g) for s, p, o, g in event]
 
 
-def _loosely(term: Term) -> str:
-    return term.lower().replace("<https:", "<http:")
-
-
 def _name_of(term: Term) -> str:
     return re.split("[/#:]", term[:-1])[-1].lower()
-
-
-def _misspelt(given: Term, found: Term) -> InputError:
-    return InputError(f"{found} would stay readable: `encrypt` names {given}, which no event has")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import trio
 
 from eventcloud.errors import Error, InputError, RejectedError
+from eventcloud.limits import MIB
 from eventcloud.proxies.publishing.files import event_file, stdin_events
 from eventcloud.proxies.publishing.files.event_file import EventFile
 from eventcloud.proxies.publishing.files.options import FileOptions
@@ -26,6 +27,7 @@ from eventcloud.proxies.publishing.files.resume import (
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.writing import Progress, no_progress
 from eventcloud.rdf.terms import Quad
+from eventcloud.rdf.writing import nquads_size
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wording import counted
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from eventcloud.proxies.offline.spooled import SpooledSource
 
 _FLUSH_WHEN_INTERRUPTED_S = 3.0
+_MOST_HELD_BYTES = 16 * MIB
 
 
 class Published(NamedTuple):
@@ -53,8 +56,28 @@ class FilePlayer:
     ) -> None:
         self._options, self._emit, self._warn = options, emit, warn
         self._clock = PlaybackClock(options.speed) if options.speed else None
+        self._held: list[FileEvent] = []
+        self._held_bytes = 0
 
     def play(self, file_event: FileEvent) -> None:
+        """Holds it back while a property to encrypt may be misspelt: a later event can tell."""
+        self._held.append(file_event)
+        if not (misspelling := self._misspelling):
+            held, self._held, self._held_bytes = self._held, [], 0
+            for each in held:
+                self._emit_in_time(each)
+            return
+        if not self._held_bytes:
+            self._warn(f"warning: {misspelling} so far. Nothing more is sent until one has it")
+        self._held_bytes += nquads_size(file_event[0])
+        if self._held_bytes > _MOST_HELD_BYTES:
+            raise InputError(misspelling)
+
+    @property
+    def _misspelling(self) -> str | None:
+        return self._options.encryptor.misspelling if self._options.encryptor else None
+
+    def _emit_in_time(self, file_event: FileEvent) -> None:
         (event, key, position), options = file_event, self._options
         if self._clock and options.time_property:
             self._clock.wait_for(time_s(event, options.time_property))
@@ -64,14 +87,17 @@ class FilePlayer:
 
     def play_files(self, files: list[EventFile]) -> None:
         """Plays files that have been checked."""
-        if self._options.encryptor:
-            self._options.encryptor.check_spelling()
+        if self._misspelling and not any(each.is_stream for each in files):
+            raise InputError(self._misspelling)
         for each in event_file.events_of(files, self._options.time_property):
             self.play(each)
         event_file.warn_of_gaps(files, self._warn)
-        self.warn_of_unencrypted()
+        self.end()
 
-    def warn_of_unencrypted(self) -> None:
+    def end(self) -> None:
+        """Says which properties to encrypt no event had. Raises if one seems to be misspelt."""
+        if self._misspelling:
+            raise InputError(self._misspelling)
         for each in self._options.encryptor.unseen if self._options.encryptor else ():
             self._warn(f"warning: no event has {each}, so nothing of it was encrypted")
 
@@ -192,7 +218,7 @@ class FileSender:
             start = self._record.positions[stdin_events.KEY]
         self.is_live, self._skipped, self._record.file_list = True, start.sent, ""
         stdin_events.StdinEvents(self._options, start, self._player.play).run()
-        self._player.warn_of_unencrypted()
+        self._player.end()
 
     def _send(self, file_event: FileEvent) -> None:
         event, key, position = file_event

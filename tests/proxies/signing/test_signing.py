@@ -57,17 +57,28 @@ def test_encrypt_checks_a_file_before_sending_and_warns_of_a_property_that_it_la
     assert "no event has <urn:typo>" in warning
 
 
-@pytest.mark.parametrize(
-    ("given", "is_stream"), [("urn:x:heartRat", False), ("urn:x:heartrate", True)]
-)
-def test_a_misspelt_property_is_refused_before_its_value_is_sent(cli, given, is_stream):
+@pytest.mark.parametrize("form", ["file", "quads on stdin", "rows on stdin"])
+@pytest.mark.parametrize("given", ["urn:x:heartRat", "http://x.org/heartrate"])
+def test_a_misspelt_property_is_refused_before_its_value_is_sent(cli, given, form):
     write_pair(cli.folder / "nurse", X25519PrivateKey.generate())
-    text = '<urn:ann> <urn:x:heartRate> "72" <urn:g> .\n'
-    path, options = cli.file("a.nq", text), ("--reader", "nurse.pub", "--encrypt", given)
-    refusal = cli.refusal("publish", "-" if is_stream else path, *options, stdin=text)
+    text = '<urn:ann> <urn:x:age> "7" <urn:f> .\n<urn:ann> <urn:x:heartRate> "72" <urn:g> .\n'
+    arguments = [cli.file("a.nq", text) if form == "file" else "-"]
+    if form == "rows on stdin":
+        text = "age,rate\n7,\n,72\n"
+        template = "<urn:ann> <urn:x:age> {age} ; <urn:x:heartRate> {rate} ."
+        arguments += "--template", cli.file("rows.ttl", template)
+    options = "--reader", "nurse.pub", "--encrypt", given
+    refusal = cli("publish", *arguments, *options, stdin=text, status=2).stderr
     assert "<urn:x:heartRate> would stay readable" in refusal
     with eventcloud.connect(cli.address) as cloud:
         assert cloud.putget().count(predicate="urn:x:heartRate") == 0
+
+
+def test_a_stream_may_have_a_like_property_before_the_one_to_encrypt(cli):
+    resume = resumer(cli, "-")
+    like = f'<urn:ann> {cli.value[:-1]}Max> "180" <urn:{cli.name}:limits> .\n'
+    assert "published 2 events" in resume(like + cli.events([1]))
+    assert "published 1 event" in resume(like + cli.events([1]) + like.replace("180", "170"))
 
 
 def resumer(cli, path, *more):
