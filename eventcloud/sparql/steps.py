@@ -16,8 +16,12 @@ from eventcloud.rdf.terms import Pattern, Quad, Term
 Row: TypeAlias = tuple[Term | None, ...]
 """One solution: a term for each projected variable, or None where it is unbound."""
 
-View: TypeAlias = Literal["now", "before", "after"]
-"""The data as it stands, or an event's graph just before or after the publication being matched."""
+View: TypeAlias = Literal["now", "before", "after", "past"]
+"""The data as it stands, or an event's graph just before or after the publication being matched.
+
+"past" is all that the graph has held before it. Each quad then has, in place of its graph, the
+versions that added it and, negated, those that removed it, such as "3 -5 8".
+"""
 
 
 class Scan(Struct, frozen=True):

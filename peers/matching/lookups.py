@@ -17,7 +17,7 @@ from eventcloud.peers.commits.keys import BEGINNING, CommitKey
 from eventcloud.peers.commits.snapshots import choose_snapshot
 from eventcloud.peers.matching.background import CachedGraph, cache_of
 from eventcloud.peers.overlay.router import OnDelay, Router
-from eventcloud.peers.quads.commands import Versions
+from eventcloud.peers.quads.commands import ALL_KEPT, Versions
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.sparql.engine.rows import pattern_picker
@@ -83,12 +83,13 @@ class Lookups:
             if page := self.cached(scan, background):
                 answers[index] = page
                 continue
-            own = versions[0] - 1 if scan.view == "before" else versions[-1]
-            shape = _fixed(scan.patterns[0]), _graph_of(scan)
+            own = versions[-1] if scan.view == "after" else versions[0] - 1
+            shape = _fixed(scan.patterns[0]), _graph_of(scan), scan.view
             groups[shape, known][index] = known.entry.version if known else own
         for (_, known), group in groups.items():
             asked = [(lookups[index].scan.patterns, at) for index, at in group.items()]
-            answers.update(zip(group, await self._answer_alike(asked, known), strict=True))
+            is_past = lookups[next(iter(group))].scan.view == "past"
+            answers.update(zip(group, await self._answer_alike(asked, known, is_past), strict=True))
         return [answers[index] for index in range(len(lookups))]
 
     async def version_of(self, graph: Term, background: tuple[Term, ...]) -> int:
@@ -117,7 +118,7 @@ class Lookups:
         return self._backgrounds[graphs][_graph_of(scan)]
 
     async def _answer_alike(
-        self, asked: list[tuple[list[Pattern], int]], background: _Background | None
+        self, asked: list[tuple[list[Pattern], int]], background: _Background | None, is_past: bool
     ) -> list[Page | QueryError]:
         """Takes the patterns of scans of one shape and graph, each with the version to read."""
         patterns = list(dict.fromkeys(pattern for some, _ in asked for pattern in some))
@@ -125,12 +126,15 @@ class Lookups:
             if background:
                 known = await self._stored(patterns, background)
                 return [known.page(some) or Page([]) for some, _ in asked]
-            found = await self._read(patterns, min(at for _, at in asked), self._through)
+            since = ALL_KEPT if is_past else min(at for _, at in asked)
+            found = await self._read(patterns, since, self._through)
         except QueryError as error:
             if all(each == asked[0] for each in asked):
                 return [error] * len(asked)
             # Singly, so that one greedy scan does not fail the others.
-            return [(await self._answer_alike([each], background))[0] for each in asked]
+            return [(await self._answer_alike([each], background, is_past))[0] for each in asked]
+        if is_past:
+            return [_past_until(at, found, some) for some, at in asked]
         return [
             Page([quad for p in some for quad, past in found[p] if _is_present(past, at)])
             for some, at in asked
@@ -170,6 +174,14 @@ def _read_with(graph: Term, background: tuple[Term, ...]) -> tuple[Term, ...]:
 
 def _fixed(pattern: Pattern) -> tuple[int, ...]:
     return tuple(position for position, term in enumerate(pattern) if term is not None)
+
+
+def _past_until(version: int, found: _Found, patterns: list[Pattern]) -> Page:
+    quads: list[Quad] = []
+    for (s, p, o, _), past in (each for pattern in patterns for each in found[pattern]):
+        if marks := [str(v if is_added else -v) for v, is_added in past.items() if v <= version]:
+            quads.append((s, p, o, " ".join(marks)))
+    return Page(quads)
 
 
 def _is_present(past: dict[int, bool], version: int) -> bool:

@@ -245,7 +245,7 @@ class _Round:
     def _at_hand(self, match: _Match) -> Page | None:
         """The answer to its scan, if that takes no waiting."""
         scan, published = match.scan, self._published[match.indexes[0]]
-        if scan.view == "now" or published.before is None or not scan.patterns:
+        if scan.view in ("now", "past") or published.before is None or not scan.patterns:
             return self._lookups.cached(scan, match.planned.background)
         graph, key = published.change.graph, (match.indexes[0], scan.view)
         if key not in self._contents:

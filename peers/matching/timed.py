@@ -1,5 +1,6 @@
 """What one change gives a timed subscription's mailbox: projections, or keys' results."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -8,13 +9,15 @@ from eventcloud.peers.streams.slices import PublishedChange
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.peers.windows.commands import VersionedNotification
 from eventcloud.rdf.batch import Change
-from eventcloud.rdf.terms import Triple
+from eventcloud.rdf.terms import Term, Triple
 from eventcloud.sparql.continuous.construct import ConstructTemplate
 from eventcloud.sparql.continuous.vocabulary.projections import (
     inferred_projections,
     inferred_removals,
     inferred_time_of,
+    time_predicates,
 )
+from eventcloud.sparql.continuous.windows.attribution import by_event
 from eventcloud.sparql.continuous.windows.corrections import (
     Correction,
     backwards,
@@ -46,7 +49,7 @@ class TimedChange:
             if change.removed and timing.takes_corrections:
                 time_of = partial(inferred_time_of, plan, time_property=timing.time_property)
                 if correction := (yield from correction_of(change, time_of)):
-                    return (yield from self._corrected_projections(plan, correction))
+                    return (yield from self._corrections(plan, timing.time_property, correction))
             time_ms = yield from inferred_time_of(plan, change, timing.time_property)
         projections = yield from inferred_projections(plan, change, self.inputs_at(time_ms))
         has_keys = timing.kind == "silence"
@@ -59,24 +62,32 @@ class TimedChange:
             return [OutgoingNotification(self.published.sequence, b"", times_ms=times_ms)]
         return held
 
-    def _corrected_projections(self, plan: TimedPlan, correction: Correction) -> Outgoing:
-        """The removals go to the reading's time and to its graph's: the event has one of them."""
-        time_ms, new_time_ms = correction.time_ms, correction.new_time_ms
-        removed = yield from inferred_removals(plan, correction.removed)
-        graphs_ms = yield from inferred_time_of(plan, self.change, plan.timing.time_property)
-        added = yield from inferred_projections(
-            plan, correction.change, self.inputs_at(new_time_ms)
-        )
-        undone = Change(self.change.graph, self.change.version, correction.removed, [])
-        lost = yield from backwards(inferred_projections(plan, undone, self.inputs_at(time_ms)))
-        held: dict[int | None, tuple[list[Row], list[Triple]]] = {}
-        if removed and time_ms is not None:
-            held = dict.fromkeys([time_ms, max(time_ms, graphs_ms or time_ms)], ([], removed))
-        for rows in added:
-            held[new_time_ms] = rows, held.get(new_time_ms, ([], []))[1]
+    def _corrections(self, plan: TimedPlan, time_property: Term, whole: Correction) -> Outgoing:
+        """One for each event that it mends.
+
+        The graph's latest event loses the triples too: an extension repeats those that it joins.
+        """
+        predicates = yield from time_predicates(plan, time_property)
+        graphs_ms = yield from inferred_time_of(plan, self.change, time_property)
+        rows: dict[int | None, list[Row]] = defaultdict(list)
+        gone: dict[int | None, list[Triple]] = defaultdict(list)
+        used: set[int | None] = set()
+        for time_ms, removed, new_ms, change in (
+            yield from by_event(whole, self.change, predicates)
+        ):
+            if time_ms is not None and (held := (yield from inferred_removals(plan, removed))):
+                for each in {time_ms, max(time_ms, graphs_ms or time_ms)}:
+                    gone[each] += held
+            for added in (yield from inferred_projections(plan, change, self.inputs_at(new_ms))):
+                rows[new_ms] += added
+            undone = Change(change.graph, self.change.version, removed, [])
+            if (yield from backwards(inferred_projections(plan, undone, self.inputs_at(time_ms)))):
+                used.add(time_ms)
         return [
-            self._outgoing(rows, ms, removed=gone, matters=bool(rows or (lost and ms == time_ms)))
-            for ms, (rows, gone) in held.items()
+            self._outgoing(
+                rows[ms], ms, removed=gone[ms], reports_if_late=bool(rows[ms]) or ms in used
+            )
+            for ms in [*{**gone, **rows}]
         ]
 
     def newest_results(self, plan: KeyedPlan, template: ConstructTemplate) -> Outgoing:
@@ -109,7 +120,7 @@ class TimedChange:
         time_ms: int | None,
         key: str = "",
         removed: list[Triple] | None = None,
-        matters: bool = True,
+        reports_if_late: bool = True,
     ) -> OutgoingNotification:
         """With `removed`, even if that is empty, it is of a correction."""
         published, version = self.published, self.change.version
@@ -124,7 +135,7 @@ class TimedChange:
                 origin=published.origin,
                 version=version,
                 removed=removed or (),
-                matters=matters,
+                reports_if_late=reports_if_late,
             )
         times_ms = batch.time_ms, time_ms
         return OutgoingNotification(

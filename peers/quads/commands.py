@@ -107,6 +107,8 @@ class WithVersions(Message, frozen=True):
     """See `ScanZone.version`."""
 
 
+ALL_KEPT = -1
+"""As `since`: as much of the past as has not been cleaned away."""
 PRESENT = WithVersions(1 << 62)
 """Only the quads that are there now, each with the version that last added it."""
 

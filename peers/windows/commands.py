@@ -59,5 +59,5 @@ class VersionedNotification(StoredNotification, frozen=True):
     """A correction may overtake the event that it mends, since the two have different sources."""
     removed: Sequence[Triple] = ()
     """What it takes out of the graph's earlier events of the same time."""
-    matters: bool = True
-    """Whether it is reported if late. It is not, if the query seems to use neither of its forms."""
+    reports_if_late: bool = True
+    """False if the query seems to use neither of its forms."""

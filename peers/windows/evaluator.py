@@ -160,7 +160,8 @@ class WindowEvaluator:
         if arrival <= self._rewound[0]:
             arrived_ms = min(arrived_ms, self._rewound[1])
         event = TimedEvent(time_ms, arrival, *where, stored.rows or [], own_ms, arrived_ms)
-        event.version, event.removed, event.matters = stored.version, stored.removed, stored.matters
+        event.version, event.removed = stored.version, stored.removed
+        event.reports_if_late = stored.reports_if_late
         self._lineages.add(arrival, stored.lineage)
         self._sizes[arrival] = len(encoded)
         self._kept_bytes += len(encoded)

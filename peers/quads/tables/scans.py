@@ -6,7 +6,14 @@ from functools import partial
 from eventcloud.errors import InputError, QueryError
 from eventcloud.limits import DEFAULT_LIMITS, MIB
 from eventcloud.peers.access.graphs import reaches
-from eventcloud.peers.quads.commands import PRESENT, CountZone, ListZoneGraphs, ScanZone, ZonePage
+from eventcloud.peers.quads.commands import (
+    ALL_KEPT,
+    PRESENT,
+    CountZone,
+    ListZoneGraphs,
+    ScanZone,
+    ZonePage,
+)
 from eventcloud.peers.quads.segments import histories
 from eventcloud.peers.quads.segments.selection import scan_of
 from eventcloud.peers.quads.segments.snapshot import Snapshot
@@ -111,7 +118,7 @@ def check_version(tables: Tables, request: ScanZone | CountZone) -> None:
 
 
 def _check_floor(tables: Tables, graph: Term, version: int) -> None:
-    if floors.of(tables, [graph]).get(graph, version) > version:
+    if version != ALL_KEPT and floors.of(tables, [graph]).get(graph, version) > version:
         raise QueryError(f"version {version} of {graph or 'the default graph'} is no longer kept")
 
 

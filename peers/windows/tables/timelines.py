@@ -136,7 +136,7 @@ def _placed_correction(
     stored = decode(encoded, VersionedNotification)
     sql = "SELECT 1 FROM held WHERE mailbox = ? AND time_ms IN (?2 - 1, ?2) AND NOT released"
     if not stored.removed or (own_ms < earliest_ms and not tables.db.scalar(sql, mailbox, own_ms)):
-        return own_ms, encoded if stored.matters else b""
+        return own_ms, encoded if stored.reports_if_late else b""
     return max(own_ms - 1, earliest_ms), encode(replace(stored, window=(own_ms, own_ms)))
 
 

@@ -91,6 +91,26 @@ class Station:
         await self._source.flush()
         await self._restart()
 
+    async def publish_together(self, *numbers):
+        """As one event of the graph that all such events share."""
+        quads = [
+            (*q[:3], "<urn:shared>") for n in numbers for q in event(n, 1, START_MS + 1000 * n)
+        ]
+        await self._source.submit(Publication.of(quads, [], self._limits))
+        await self._source.flush()
+
+    async def mend_together(self, *edits):
+        """One update of that graph. Each edit is a reading, a property, its old and new value."""
+        old, new = (
+            " ".join(
+                f"<urn:o:{each[0]}> <urn:{each[1]}> {each[at]} ." for each in edits if each[at]
+            )
+            for at in (2, 3)
+        )
+        text = "DELETE DATA {GRAPH <urn:shared> {%s}}; INSERT DATA {GRAPH <urn:shared> {%s}}"
+        await self.client.store.update(SparqlText(text % (old, new), "update"))
+        await self._restart()
+
     async def change(self, number, old, new):
         await change(self.client, number, old, new)
         await self._restart()
@@ -220,6 +240,44 @@ async def test_correcting_what_the_query_does_not_use_is_not_late(station):
     await station.publish(2)
     await station.change(1, 1, 101)
     assert await station.notified() == ([], 0)
+
+
+@pytest.mark.parametrize("lateness", ["0s", "1m", "replay"])
+def test_a_reading_is_corrected_in_its_event_whatever_other_times_that_holds(lateness):
+    @at_a_station
+    async def run(station):
+        if lateness != "replay":
+            await station.subscribe(VALUES, window="4events", lateness=lateness)
+        for numbers in (1, 2, 3), (4, 5), (6,):
+            await station.publish_together(*numbers)
+        await station.mend_together((3, "v", '"3"', ""), (3, "at", at_second(3), ""))
+        await station.mend_together((1, "v", '"1"', '"100"'), (4, "v", '"4"', '"104"'))
+        await station.mend_together((1, "at", at_second(1), at_second(0)))
+        await station.mend_together((1, "v", '"100"', '"101"'))
+        await station.publish(7, 200)
+        if lateness == "replay":
+            await station.subscribe(VALUES, window="4events", since="start", lateness="1m")
+        assert await station.notified() == ([[2, 5, 6, 7, 101, 104]], 0)
+
+    run()
+
+
+@at_a_station
+async def test_readings_that_share_a_graph_are_dated_back_and_deleted_each_in_its_window(station):
+    await station.subscribe(VALUES, window="10s", lateness="1m")
+    for number in 1, 2, 11, 12, 13:
+        await station.publish_together(number)
+    await station.mend_together((12, "at", at_second(12), at_second(5)))
+    await station.mend_together((12, "v", '"12"', '"112"'))
+    await station.mend_together(
+        *(e for n in (1, 11) for e in [(n, "v", f'"{n}"', ""), (n, "at", at_second(n), "")])
+    )
+    await station.publish(200)
+    assert await station.notified() == ([[2, 112], [13]], 0)
+
+
+def at_second(second):
+    return time_term(START_MS + 1000 * second)
 
 
 async def change(client, number, old, new):

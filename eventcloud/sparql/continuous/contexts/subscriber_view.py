@@ -169,6 +169,9 @@ def _page(mapping: ContextMapping, scan: Scan) -> Evaluation[Page]:
         patterns = [(s, p, None, graph) for s, p, _, graph in patterns]
     page = yield from _read(patterns, scan.view)
     stored, values = page.quads, mapping.value_predicates
+    if scan.view == "past":
+        anywhere: list[Pattern] = [(s, p, o, None) for s, p, o, _ in scan.patterns]
+        return Page(list(_converted(mapping, stored).matching(anywhere)))
     subjects = [(s, g) for s, p, _, g in stored if values and (p in values or p in UNIT_PREDICATES)]
     if not (subjects or mapping.terms or mapping.target.timezone) and patterns == scan.patterns:
         return page
@@ -176,15 +179,19 @@ def _page(mapping: ContextMapping, scan: Scan) -> Evaluation[Page]:
         if answer is stored and other is mapping and asked == scan.patterns:
             return converted
     facts = yield from _facts(mapping, subjects, scan.view)
-    seen = QuadSet(
-        (*triple, graph)
-        for (graph,), quads in group_by(dict.fromkeys([*stored, *facts]), picker([3])).items()
-        for triple in _convert(mapping, [quad[:3] for quad in quads])
-    )
+    seen = _converted(mapping, [*stored, *facts])
     page = Page(list(seen.matching(scan.patterns)) if scan.patterns else [])
     if scan.view == "now" and not subjects:
         _recent.appendleft((mapping, scan.patterns, stored, page))
     return page
+
+
+def _converted(mapping: ContextMapping, stored: list[Quad]) -> QuadSet:
+    return QuadSet(
+        (*triple, graph)
+        for (graph,), quads in group_by(dict.fromkeys(stored), picker([3])).items()
+        for triple in _convert(mapping, [quad[:3] for quad in quads])
+    )
 
 
 def _facts(

@@ -4,6 +4,8 @@ An event's projection holds its inferred triples beside its own, so it counts in
 vocabulary stood when it was matched.
 """
 
+from collections.abc import Collection
+
 from msgspec.structs import replace
 
 from eventcloud.rdf.batch import Change
@@ -23,6 +25,7 @@ from eventcloud.sparql.continuous.vocabulary.timed import InferenceJoinPlan
 from eventcloud.sparql.continuous.windows.plan import KeyedPlan, TimedPlan
 from eventcloud.sparql.continuous.windows.projections import Projection, projections_of, time_of
 from eventcloud.sparql.inputs import QueryInputs
+from eventcloud.sparql.schema_org import both_spellings
 from eventcloud.sparql.steps import Evaluation
 
 
@@ -63,3 +66,10 @@ def inferred_time_of(
     links, predicate = (yield from read_links()), inferred_predicate(time_property)
     times = inferred_triples(change.added, [(None, predicate, None, None)], links)
     return (yield from with_inferred_scans(time_of(replace(change, added=times), predicate), links))
+
+
+def time_predicates(plan: TimedPlan, time_property: Term) -> Evaluation[Collection[Term]]:
+    """Those of the data that give an event of a window its time."""
+    if not isinstance(plan, InferenceJoinPlan):
+        return both_spellings(time_property)
+    return (yield from read_links()).standing_for("property", time_property)

@@ -32,7 +32,7 @@ def joining_operator(
 
 
 class _Joining(TimedOperator):
-    """Their base, which keeps the events as they stand.
+    """The base of those operators. It keeps the events as they stand.
 
     It applies the corrections, so a subclass's `_take` and `_reach` see only events and time.
     """
@@ -45,6 +45,7 @@ class _Joining(TimedOperator):
         """Each graph's latest event."""
         self._readings = KeptReadings()
         self._has_amended = False
+        """Until then no event can be empty, and so the graphs are quick to count."""
         self._takes_corrections = plan.timing.takes_corrections
 
     @property
@@ -87,7 +88,7 @@ class _Joining(TimedOperator):
 
     def _amend(self, amendment: Amendment) -> list[Quad]:
         """Makes the contents follow an event. Returns the quads that are new there."""
-        return _amend(self._contents, amendment)
+        return _apply_to(self._contents, amendment)
 
     def _after_correcting(self, correction: TimedEvent, new: list[Quad]) -> Iterator[Firing]:
         return iter(())
@@ -100,7 +101,7 @@ class _Joining(TimedOperator):
             self._release_uncounted(corrections.arrivals)
 
     def _report_late(self, correction: TimedEvent) -> None:
-        if correction.matters and not self.is_restoring:
+        if correction.reports_if_late and not self.is_restoring:
             self.late.append((correction.source, correction.sequence))
 
     def _release_uncounted(self, arrivals: list[int]) -> None:
@@ -143,7 +144,7 @@ class _Joining(TimedOperator):
             self._release_oldest()
 
 
-def _amend(contents: WindowContents, amendment: Amendment) -> list[Quad]:
+def _apply_to(contents: WindowContents, amendment: Amendment) -> list[Quad]:
     contents.remove(amendment.event.quads_of(amendment.removed))
     return contents.add(amendment.event.quads_of(amendment.added))
 
@@ -213,7 +214,7 @@ class _TimeWindows(_Joining):
     def _amend(self, amendment: Amendment) -> list[Quad]:
         for _, _, events, contents in self._shorter:
             if events and events[0].time_ms <= amendment.event.time_ms:
-                _amend(contents, amendment)
+                _apply_to(contents, amendment)
         return super()._amend(amendment)
 
     def _after_correcting(self, correction: TimedEvent, new: list[Quad]) -> Iterator[Firing]:
@@ -313,4 +314,4 @@ class _WithinUnless(_Joining):
 
     def _amend(self, amendment: Amendment) -> list[Quad]:
         is_undecided = self._undecided and self._undecided[0].time_ms <= amendment.event.time_ms
-        return _amend(self._later if is_undecided else self._contents, amendment)
+        return _apply_to(self._later if is_undecided else self._contents, amendment)

@@ -38,7 +38,7 @@ class TimedEvent(Struct, gc=False):
     version: int = 1
     removed: Sequence[Triple] = ()
     """If it is a correction, what it takes out of its graph's earlier versions of that time."""
-    matters: bool = True
+    reports_if_late: bool = True
     """False for a correction of which the query uses neither the old form nor the new."""
 
     @property
