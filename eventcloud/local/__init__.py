@@ -52,6 +52,7 @@ def local(
     *,
     keys: KeysPath | None = None,
     faults: Faults | None = None,
+    zones: int | None = None,
     http_port: int | None = None,
     allow_hosts: Sequence[str] = (),
     allow_webhooks: Sequence[str] = (),
@@ -62,7 +63,8 @@ def local(
     that it had. Without one, the cloud lives in a temporary folder, which is removed afterwards.
 
     With a folder of `keys`, which is made if need be, other connections need a token. With those,
-    `faults="byzantine"` gives a cloud that stays right while one of its 4 peers cheats.
+    `faults="byzantine"` gives a cloud that stays right while one of its 4 peers cheats, or with
+    several `zones`, one of the 4 in each.
     With an `http_port`, 0 for any, it has a gateway at `url`. `allow_hosts` and `allow_webhooks`
     are the hosts that `eventcloud up` takes as --allow-host and --allow-webhook.
     """
@@ -79,6 +81,7 @@ def local(
             peers,
             keys=keys,
             faults=faults,
+            zones=zones,
             http_port=http_port,
             gateway_options=webhooks,
             allowed_hosts=allow_hosts,

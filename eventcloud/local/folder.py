@@ -68,12 +68,12 @@ def save_ports(data: Path, ports: dict[str, int]) -> None:
         (data / _PORTS_FILE).write_text(json.dumps(ports))
 
 
-def provide_keys(folder: Path, cheats: int = 0) -> None:
+def provide_keys(folder: Path, cheats: int = 0, zones: int = 1) -> None:
     """Makes new keys if the folder is missing or empty, and checks that a server can use them."""
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         from eventcloud.wire.security.authority import Authority
 
-        Authority.create(folder, faults=cheats)
+        Authority.create(folder, faults=cheats, zones=zones)
         log.warning("Made new keys in %s; `eventcloud keys token` makes tokens.", folder)
     Keys.load(folder).server_context()  # fails here, rather than in every child
 

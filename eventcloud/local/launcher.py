@@ -29,7 +29,14 @@ from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.locating import KeysPath
 from eventcloud.proxies.connection.session import open_session
 from eventcloud.waiting import Signal, background_tasks, nap
-from eventcloud.wire.security.faults import Faults, cheats_and_replicas, cheats_tolerated
+from eventcloud.wire.security.faults import (
+    Faults,
+    cheats_and_replicas,
+    cheats_tolerated,
+    checked_zones,
+)
+from eventcloud.wire.security.keys import Keys
+from eventcloud.wording import counted
 
 log = logging.getLogger(__package__)
 
@@ -59,6 +66,7 @@ class Launcher:
         peer_options: Sequence[str] = (),
         replicas: int | None = None,
         faults: Faults | None = None,
+        zones: int | None = None,
         keys: KeysPath | None = None,
         http_port: int | None = None,
         may_move: bool = False,
@@ -72,7 +80,7 @@ class Launcher:
         self.peers: list[Child] = []
         self.gateway = None if http_port is None else Child("gateway", None, http_port)
         self.keys = Path(keys).absolute() if keys else None
-        self._replicas, self._faults = replicas, faults
+        self._replicas, self._faults, self._zones = replicas, faults, zones
         self._cheats = 0
         """How many replicas may misbehave, once the keys have said."""
         self._may_move = may_move or http_port == 0
@@ -134,15 +142,19 @@ class Launcher:
         await self._stopped.wait()
 
     def _prepare_keys(self) -> None:
+        zones = checked_zones(self._faults, self._zones)
         if self.keys:
-            provide_keys(self.keys, cheats_tolerated(self._faults, self._replicas))
+            provide_keys(self.keys, cheats_tolerated(self._faults, self._replicas), zones)
         self._cheats, replicas = cheats_and_replicas(
             self.keys, self._faults, self._replicas, bool(self._peer_range)
         )
-        if self._cheats and (self._least_peers or replicas) < replicas:
-            raise InputError(f"this Byzantine cloud needs {replicas} peers, or more")
-        if self._cheats:
-            self._least_peers, self.bridges = self._least_peers or replicas, None
+        if not (self.keys and self._cheats):
+            return
+        if self._zones not in (None, zones := Keys.load(self.keys).byzantine_zones):
+            raise InputError(f"the keys in {self.keys} are for a cloud of {counted(zones, 'zone')}")
+        self._least_peers, self.bridges = self._least_peers or replicas * zones, None
+        if self._least_peers < replicas * zones:
+            raise InputError(f"this Byzantine cloud needs {replicas * zones} peers, or more")
 
     async def _start_peers(self, tasks: trio.Nursery, is_new: bool) -> None:
         """Starts the peers that have data, and new ones only once every zone is served.

@@ -1,7 +1,7 @@
 """What clients and the replicas of a Byzantine cloud say to each other.
 
-A client signs each ordinary request, and sends it to every member. It believes an answer once f+1
-of them have signed the same one. docs/internals/byzantine.md has the argument.
+A client signs each ordinary request, and sends it to every member of a zone. It believes an answer
+once f+1 of them have signed the same one. docs/internals/byzantine.md has the argument.
 """
 
 from contextlib import suppress
@@ -11,19 +11,21 @@ from typing import Annotated, Any, Self
 from msgspec import Meta
 from msgspec.structs import replace
 
-from eventcloud.errors import InputError, ProtocolError
+from eventcloud import errors
+from eventcloud.errors import Error, InputError, ProtocolError
 from eventcloud.limits import Limits
 from eventcloud.wire.codec import Message, Request, decode, encode, request_from
 from eventcloud.wire.messages.fields import WholeNumber
 from eventcloud.wire.messages.subscribing import NotificationBatch
-from eventcloud.wire.security.credentials import Credentials, Vouched, digest_of
+from eventcloud.wire.security.credentials import Credentials, Tally, Vouched, digest_of
+from eventcloud.wire.security.tokens import KeyedGrant
 from eventcloud.wire.transport.addresses import split_address
 
 _MOST_CARDS = 256
 
 
 class SignedRequest(Message, frozen=True, dict=True):
-    """A request that only the holder of that credential can have made."""
+    """A request that only the holder of that credential can have made, or f+1 of that zone."""
 
     credential: str
     session: Annotated[bytes, Meta(max_length=16)]
@@ -35,7 +37,9 @@ class SignedRequest(Message, frozen=True, dict=True):
     """A height that its maker knew of. That far back, replicas must still remember the session."""
     tag: Annotated[str, Meta(max_length=40)]
     payload: bytes
-    signature: Annotated[bytes, Meta(max_length=64)] = b""
+    signature: Annotated[bytes, Meta(max_length=4096)] = b""
+    """A zone's is an encoded list of its signers' credentials and signatures."""
+    zone: WholeNumber | None = None
 
     @classmethod
     def of(
@@ -43,16 +47,43 @@ class SignedRequest(Message, frozen=True, dict=True):
     ) -> Self:
         """`place` is its session, number, floor and base."""
         draft = cls(maker.credential, *place, request.tag, encode(request))
-        return replace(draft, signature=maker.sign(("request", draft.digest)))
+        return replace(draft, signature=maker.sign(draft.statement))
+
+    @classmethod
+    def of_zone(cls, zone: int, request: Request[Any]) -> Self:
+        """Not signed yet. The request itself has to make a repeat harmless."""
+        return cls("", b"", 0, 0, 0, request.tag, encode(request), zone=zone)
+
+    def signed_by(self, signers: list[tuple[str, bytes]]) -> Self:
+        return replace(self, signature=encode(signers))
+
+    @property
+    def statement(self) -> tuple[str, bytes]:
+        return "request", self.digest
 
     @cached_property
     def digest(self) -> bytes:
         head = self.credential, self.session, self.number, self.floor, self.base, self.tag
-        return digest_of(encode(head), self.payload)
+        return digest_of(encode((*head, self.zone)), self.payload)
 
     def is_authentic(self, credentials: Credentials) -> bool:
-        grant, statement = credentials.grant_of(self.credential), ("request", self.digest)
-        return grant is not None and credentials.is_signed(statement, grant.key, self.signature)
+        if self.zone is None:
+            return self._signer(credentials, self.credential, self.signature) is not None
+        with suppress(ProtocolError):
+            tally = Tally(credentials.faults)
+            for each in decode(self.signature, list[tuple[str, bytes]])[: tally.needed]:
+                signer = self._signer(credentials, *each)
+                if signer and signer.is_replica and tally.add(signer.id, signer.zone):
+                    return signer.zone == self.zone
+        return False
+
+    def _signer(
+        self, credentials: Credentials, credential: str, signature: bytes
+    ) -> KeyedGrant | None:
+        grant = credentials.grant_of(credential)
+        return (
+            grant if grant and credentials.is_signed(self.statement, grant.key, signature) else None
+        )
 
     def opened(self) -> Request[Any]:
         return request_from(self.tag, decode(self.payload, list[Any]))
@@ -66,7 +97,7 @@ class Card(Message, frozen=True):
 
 
 class View(Message, frozen=True):
-    """What a client has to know of the cloud. Its one zone is the whole space."""
+    """What a client has to know of one zone."""
 
     cloud: str
     epoch: int
@@ -99,6 +130,17 @@ class Answer(Message, frozen=True):
     reply: bytes
 
 
+def named_error(error: Error) -> tuple[str, str]:
+    """The nearest of its classes that clients know, and its text."""
+    name = next(each.__name__ for each in type(error).__mro__ if hasattr(errors, each.__name__))
+    return name, str(error).encode(errors="replace").decode()
+
+
+def error_from(name: str, text: str) -> Error:
+    kind: type[Error] = getattr(errors, name, Error)
+    return kind(text)
+
+
 class Submit(Request[Vouched], frozen=True):
     """Has a `SignedRequest` ordered and executed. Gives its `Answer`, on ("answer", its digest)."""
 
@@ -127,6 +169,7 @@ class Cards:
     def __init__(self, credentials: Credentials) -> None:
         self.known: dict[str, Card] = {}
         self.signed: dict[str, Vouched] = {}
+        self.zones: dict[str, int] = {}
         self._credentials = credentials
 
     def learn(self, cards: list[Vouched]) -> None:
@@ -136,8 +179,8 @@ class Cards:
                     self._take(each)
 
     def _take(self, signed: Vouched) -> None:
-        if len(signed.body) < 400 and (peer := self._credentials.voucher_of(("card",), signed)):
-            card = decode(signed.body, Card)
+        if len(signed.body) < 400 and (grant := self._credentials.voucher_of(("card",), signed)):
+            peer, card = grant.id, decode(signed.body, Card)
             split_address(card.address)
             if peer not in self.known or card.revision > self.known[peer].revision:
-                self.known[peer], self.signed[peer] = card, signed
+                self.known[peer], self.signed[peer], self.zones[peer] = card, signed, grant.zone

@@ -6,27 +6,28 @@ too: every replica runs it, a page for each `ContinueQuery`, and so all give the
 
 import logging
 from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Generator
 from dataclasses import dataclass, field
+from typing import Any
 
 import trio
 
-from eventcloud import errors
-from eventcloud.errors import Error, StorageError, UnavailableError
+from eventcloud.errors import Error, SnapshotGoneError, StorageError, UnavailableError
 from eventcloud.limits import MIB
 from eventcloud.peers.byzantine.machine.reading import QueryAction
 from eventcloud.peers.byzantine.machine.scanning import MeteredRun
-from eventcloud.peers.storage.disk import Disk
-from eventcloud.peers.storage.operations import Later
+from eventcloud.peers.byzantine.machine.work import Work
+from eventcloud.peers.storage.disk_space import NoRoomError
 from eventcloud.sparql.syntax.tree import Query
-from eventcloud.wire.byzantine import Answer
+from eventcloud.wire.byzantine import Answer, named_error
 from eventcloud.wire.codec import encode
+from eventcloud.wire.messages.cloud import RedirectError
 from eventcloud.wire.messages.reading import ResultPage
 
 log = logging.getLogger(__name__)
 
 _KEPT_BYTES, _ENTRY_BYTES = 32 * MIB, 1000
 _OPEN_QUERIES = 256
-_READS_AT_ONCE = 4
 
 
 @dataclass(eq=False)
@@ -45,22 +46,29 @@ class _OpenQuery:
 
 
 def answer_of(height: int, epoch: int, result: object) -> bytes:
-    """An encoded `Answer`. An error goes by the nearest class that clients know."""
+    """An encoded `Answer`."""
     if not isinstance(result, Error):
         return encode(Answer(height, epoch, "", encode(result)))
-    name = next(each.__name__ for each in type(result).__mro__ if hasattr(errors, each.__name__))
-    return encode(Answer(height, epoch, name, str(result).encode(errors="replace")))
+    name, text = named_error(result)
+    return encode(Answer(height, epoch, name, text.encode()))
+
+
+def is_passing(error: object) -> bool:
+    """Whether it is one replica's trouble, or of one moment, and so says nothing of the data."""
+    is_trouble = isinstance(error, UnavailableError | StorageError | RedirectError)
+    return is_trouble and not isinstance(error, SnapshotGoneError | NoRoomError)
 
 
 class Answers:
-    def __init__(self, disk: Disk, tasks: trio.Nursery) -> None:
-        self._disk, self._tasks = disk, tasks
+    def __init__(self, tasks: trio.Nursery) -> None:
+        self.run: Callable[[Work[Any]], Awaitable[object]]
+        """For its owner to set."""
+        self._tasks = tasks
         self._slots: dict[bytes, _Slot] = {}
         self._kept: OrderedDict[bytes, int] = OrderedDict()
         """The size of each answer that is ready, the oldest first."""
         self._kept_bytes = 0
         self._queries: OrderedDict[tuple[bytes, str], _OpenQuery] = OrderedDict()
-        self._turns = trio.Semaphore(_READS_AT_ONCE)
 
     def drop_queries(self) -> None:
         """For when blocks are skipped, and with them perhaps some pages."""
@@ -82,7 +90,7 @@ class Answers:
 
     def add(self, digest: bytes, place: tuple[int, int], result: object, is_live: bool) -> None:
         """`place` is the height and the epoch. A read of long ago is worked out only if awaited."""
-        is_read = isinstance(result, Later | QueryAction)
+        is_read = isinstance(result, Generator | QueryAction)
         if self.is_executed(digest):
             return
         if is_read and not is_live and digest not in self._slots:
@@ -93,7 +101,7 @@ class Answers:
         slot.is_executed = True
         if isinstance(result, QueryAction):
             self._take_action(digest, place, result)
-        elif isinstance(result, Later):
+        elif isinstance(result, Generator):
             self._tasks.start_soon(self._work_out, digest, place, result, None, trio.Event())
         else:
             self._finish(digest, answer_of(*place, result))
@@ -106,17 +114,17 @@ class Answers:
             self._finish(digest, answer_of(*place, None if action.stops else lost))
             return
 
-        def next_page() -> ResultPage:
+        def next_page() -> Work[ResultPage]:
             started, query.started = action.start() if action.start else query.started, None
             if started is None:
                 raise UnavailableError("the query has ended")
             parsed, run = started
-            rows = run.next_rows()
+            rows = yield from run.next_rows()
             query.started = started if run.has_more else None
             return ResultPage.of(parsed.form, parsed.variables, rows, run.has_more)
 
         async def work_out(earlier: trio.Event | None, done: trio.Event) -> None:
-            await self._work_out(digest, place, Later(next_page), earlier, done)
+            await self._work_out(digest, place, next_page(), earlier, done)
             is_over = query.started is None and query.last_page is done
             if is_over and self._queries.get(action.name) is query:
                 del self._queries[action.name]
@@ -131,24 +139,26 @@ class Answers:
         self,
         digest: bytes,
         place: tuple[int, int],
-        later: Later[object],
+        work: Work[Any],
         earlier: trio.Event | None,
         done: trio.Event,
     ) -> None:
         if earlier is not None:
             await earlier.wait()
-        async with self._turns:
-            try:
-                result = await self._disk.run(later.work)
-            except StorageError:
-                result = UnavailableError("a replica could not read its file")
-            except Error as error:
-                result = error
-            except Exception as error:
-                log.exception("a read failed unexpectedly")
-                result = Error(f"internal error: {type(error).__name__}")
+        try:
+            result = await self.run(work)
+        except Error as error:
+            is_of_the_file = is_passing(error) and not isinstance(error, UnavailableError)
+            result = (
+                UnavailableError("a replica could not read its file") if is_of_the_file else error
+            )
+        except Exception as error:
+            log.exception("a read failed unexpectedly")
+            result = Error(f"internal error: {type(error).__name__}")
         done.set()
         self._finish(digest, answer_of(*place, result))
+        if is_passing(result) and digest in self._kept:  # so that it can be asked again
+            self._forget(digest)
 
     def _finish(self, digest: bytes, answer: bytes) -> None:
         self._slots[digest].answer = answer
@@ -156,6 +166,8 @@ class Answers:
         self._kept[digest] = len(answer) + _ENTRY_BYTES
         self._kept_bytes += self._kept[digest]
         while self._kept_bytes > _KEPT_BYTES:
-            oldest, size_bytes = self._kept.popitem(last=False)
-            self._kept_bytes -= size_bytes
-            del self._slots[oldest]
+            self._forget(next(iter(self._kept)))
+
+    def _forget(self, digest: bytes) -> None:
+        self._kept_bytes -= self._kept.pop(digest)
+        del self._slots[digest]

@@ -14,11 +14,10 @@ from typing import Any, NoReturn, cast
 import trio
 from msgspec.structs import replace
 
-from eventcloud.errors import Error, InputError, StorageError, UnavailableError
+from eventcloud.errors import InputError, StorageError, UnavailableError
 from eventcloud.peers.byzantine.commands import ReadCheckpoint
 from eventcloud.peers.byzantine.links import Links
-from eventcloud.peers.byzantine.machine import blocks
-from eventcloud.peers.byzantine.machine.blocks import ChainState
+from eventcloud.peers.byzantine.machine.state import KEYS, ChainState, create, state_in
 from eventcloud.peers.storage import records
 from eventcloud.peers.storage.commands import Export, ZoneRecords
 from eventcloud.peers.storage.disk import Disk
@@ -26,13 +25,11 @@ from eventcloud.peers.storage.opening import DRAFT_FILE
 from eventcloud.peers.storage.schema import Rows, insert_rows, page_of, rows_of
 from eventcloud.peers.storage.tables import Tables, ZoneState
 from eventcloud.peers.storage.zone_file import ZoneFile, check_room
-from eventcloud.waiting import Signal, background_tasks, nap
+from eventcloud.waiting import Signal, nap
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.cloud import PeerId
 from eventcloud.wire.messages.records import MERGED, ImportRecords, RecordKind
-from eventcloud.wire.security.credentials import Credentials, Tally
 
-_SESSIONS = "sessions"
 _REACH_WITHIN_S = 5.0
 _PAGE_WITHIN_S = 120.0
 _IDLE_S, _LONGEST_S = 30.0, 6 * 3600.0
@@ -126,26 +123,24 @@ class Checkpoints:
 def _export(request: ReadCheckpoint, tables: Tables) -> bytes:
     """Of the zone's state, only the number of quads depends on the replica."""
     if not request.kind:
-        return encode((replace(tables.state, quads=0), blocks.state_in(tables)))
-    if request.kind == _SESSIONS:
-        rows, key = page_of(rows_of(tables, _SESSIONS, "name", request.key or ()))
+        return encode((replace(tables.state, quads=0), state_in(tables)))
+    if request.kind in KEYS:
+        rows, key = page_of(rows_of(tables, request.kind, KEYS[request.kind], request.key or ()))
         return encode(ZoneRecords(encode(rows), key))
     if request.kind not in MERGED:
         raise InputError("a checkpoint has no such table")
     return encode(records.export(tables, Export(cast(RecordKind, request.kind), request.key)))
 
 
-async def download(
-    disk: Disk, name: str, height: int, links: Links, credentials: Credentials
-) -> None:
+async def download(disk: Disk, name: str, height: int, links: Links) -> None:
     """Writes a closed, durable file as of that height, or raises `UnavailableError`."""
-    ask = partial(_agreed_page, links, credentials)
+    ask = partial(_agreed_page, links)
     zone, chain = decode(await ask(ReadCheckpoint(height)), tuple[ZoneState, ChainState])
     await ZoneFile.create(disk, name, zone)
     file, turn = await ZoneFile.open(disk, name, verify=False), trio.Lock()
     try:
-        await file.change(lambda tables: blocks.create(tables, chain))
-        for kind in *MERGED, _SESSIONS:
+        await file.change(lambda tables: create(tables, chain))
+        for kind in *MERGED, *KEYS:
             request: ReadCheckpoint | None = ReadCheckpoint(height, kind)
             while request:
                 page = decode(await ask(request), ZoneRecords)
@@ -159,31 +154,14 @@ async def download(
 
 
 def _import(kind: Any, page: bytes, tables: Tables) -> None:
-    if kind == _SESSIONS:
-        insert_rows(tables, _SESSIONS, decode(page, Rows))
+    if kind in KEYS:
+        insert_rows(tables, kind, decode(page, Rows))
     else:
         records.import_records(tables, ImportRecords(kind, page))
 
 
-async def _agreed_page(links: Links, credentials: Credentials, request: ReadCheckpoint) -> bytes:
-    tally, peers = Tally(credentials.faults), list(links.up())
-    agreed, unanswered, changed = list[bytes](), set(peers), Signal()
-
-    async def ask(peer: PeerId) -> None:
-        with suppress(Error):
-            vouched = await links.call(peer, request)
-            if credentials.voucher_of(request.topic, vouched) == peer and tally.add(
-                peer, vouched.body
-            ):
-                agreed.append(vouched.body)
-        unanswered.remove(peer)
-        changed.notify()
-
+async def _agreed_page(links: Links, request: ReadCheckpoint) -> bytes:
     with trio.move_on_after(_PAGE_WITHIN_S):
-        async with background_tasks() as tasks:
-            for peer in peers:
-                tasks.start_soon(ask, peer)
-            await changed.until(lambda: agreed or len(unanswered) < tally.lacking)
-    if not agreed:
-        raise UnavailableError(f"too few peers agree on the tables at height {request.height}")
-    return agreed[0]
+        if page := await links.agreed(links.zone, request, request.topic):
+            return page
+    raise UnavailableError(f"too few peers agree on the tables at height {request.height}")

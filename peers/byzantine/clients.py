@@ -41,7 +41,7 @@ class ClientService:
         if not isinstance(request, Submit):
             raise ProtocolError("a Byzantine cloud takes only signed requests; use its own keys")
         signed = request.request
-        if not may_be_ordered(signed, self._credentials):
+        if signed.zone is not None or not may_be_ordered(signed, self._credentials):
             raise AuthenticationError("the request is not signed by its token's key, or too large")
         if signed.tag == Credit.tag:
             answer = answer_of(0, 0, await self._credit(connection, signed))
@@ -62,7 +62,7 @@ class ClientService:
         if not chain.core.is_voter:
             raise UnavailableError("this peer has no vote")
         if not self._answers.is_executed(signed.digest) and not chain.has_decided(signed):
-            chain.submit(signed, grant)
+            chain.submit(signed, grant.id, is_peer=grant.is_replica)
         return await self._answers.wait(signed.digest)
 
     async def _credit(self, connection: Connection, signed: SignedRequest) -> Error | None:
@@ -71,7 +71,7 @@ class ClientService:
         assert grant is not None
         await execution.changed.until(lambda: execution.is_open and execution.height >= signed.base)
         try:
-            execution.state.roster.check_admitted(grant, execution.state.roster.time_ms)
+            execution.state.check_admitted(grant, execution.state.roster.time_ms)
             check_rights(grant, credit := signed.opened())
         except Error as error:
             return error

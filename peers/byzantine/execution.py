@@ -23,7 +23,7 @@ from eventcloud.peers.byzantine.answers import Answers
 from eventcloud.peers.byzantine.links import Links
 from eventcloud.peers.byzantine.log import ByzantineLog
 from eventcloud.peers.byzantine.machine import blocks
-from eventcloud.peers.byzantine.machine.blocks import ChainState
+from eventcloud.peers.byzantine.machine.state import ChainState, create, state_in
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.dispatch import Effect
 from eventcloud.peers.raft.log import Membership
@@ -34,6 +34,7 @@ from eventcloud.peers.storage.sql import storage_errors
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import ZoneFile
 from eventcloud.waiting import Signal, background_tasks, nap
+from eventcloud.wire.byzantine_zones import zone_info
 from eventcloud.wire.security.credentials import Credentials
 
 log = logging.getLogger(__name__)
@@ -77,6 +78,19 @@ class Execution:
         roster = self.state.roster
         return roster.epoch + len(roster.retired) + self.file.state.settings.revision[0]
 
+    async def until(self, holds: Callable[[ChainState], object]) -> ChainState:
+        await self.changed.until(lambda: self.is_open and holds(self.state))
+        return self.state
+
+    async def until_current(self, holds: Callable[[ChainState], object]) -> ChainState:
+        """As `until`, but only while this replica has a vote, and is not catching up."""
+        return await self.until(lambda state: holds(state) and self._is_current)
+
+    @property
+    def _is_current(self) -> bool:
+        since_ms = self._chain.pace.time_ms() - 2 * CLOCK_TOLERANCE_MS
+        return self.state.roster.time_ms > since_ms and self._chain.core.is_voter
+
     def tight_space(self) -> DiskSpace | None:
         """That of the disk, unless it has plenty."""
         with storage_errors("the data folder"):
@@ -97,14 +111,15 @@ class Execution:
                 await disk.run(partial(disk.remove, TABLES_FILE))
 
     async def _create(self) -> None:
-        roster = Roster.first(self._credentials)
+        roster, zones = Roster.first(self._credentials), self._credentials.zones
+        name = zone_info(roster.cloud, roster.zone, zones).id
         settings = replace(self._config.settings, replicas=len(roster.members))
         await ZoneFile.create(
-            self._disk, _DRAFT, ZoneState(roster.cloud[:8], (), 1, None, settings, Membership())
+            self._disk, _DRAFT, ZoneState(name, (), 1, None, settings, Membership())
         )
         file = await ZoneFile.open(self._disk, _DRAFT)
         try:
-            await file.change(lambda tables: blocks.create(tables, ChainState(roster)))
+            await file.change(partial(create, state=ChainState.first(roster, zones)))
             await file.sync()
         finally:
             await file.close()
@@ -114,7 +129,7 @@ class Execution:
         """Returns once there is a checkpoint to take its place."""
         self.file = await ZoneFile.open(self._disk, TABLES_FILE, verify=None)
         try:
-            self.state, self.is_open = await self.file.read(blocks.state_in), True
+            self.state, self.is_open = await self.file.read(state_in), True
             self._chain.restore(self.state.roster)
             self.changed.notify()
             async with background_tasks() as tasks:
@@ -152,12 +167,12 @@ class Execution:
         work = partial(blocks.apply, before=self.state, block=block, credentials=self._credentials)
         self.state, results, effects = await self.file.change(work)
         place = block.height, self.epoch
-        is_live = block.time_ms > self._chain.pace.time_ms() - 2 * CLOCK_TOLERANCE_MS
         for digest, result in results:
-            self._answers.add(digest, place, result, is_live and self._chain.core.is_voter)
+            self._answers.add(digest, place, result, self._is_current)
         self.on_effects(effects)
         self.changed.notify()
-        if self.state.replays and block.height == self._chain.roster.height:
+        has_work = self.state.tasks_done < self.state.tasks_queued and not self.state.running
+        if has_work and block.height == self._chain.roster.height:
             self._chain.announce(Continue())
 
     async def _download(self, lead: int) -> bool:
@@ -169,9 +184,7 @@ class Execution:
             height = heights[self._credentials.faults] + lead
             with suppress(UnavailableError):
                 if height > self.height:
-                    await checkpoints.download(
-                        self._disk, _DRAFT, height, self._links, self._credentials
-                    )
+                    await checkpoints.download(self._disk, _DRAFT, height, self._links)
                     log.info("took the tables at height %d from the other replicas", height)
                     return True
         return False

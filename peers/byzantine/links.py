@@ -22,13 +22,13 @@ from eventcloud.waiting import Signal, background_tasks, nap
 from eventcloud.wire.byzantine import Card, Cards
 from eventcloud.wire.codec import Reply, Request, encode
 from eventcloud.wire.messages.cloud import Introduce, PeerId, PeerInfo
-from eventcloud.wire.security.credentials import Vouched
+from eventcloud.wire.security.credentials import Tally, Vouched
 from eventcloud.wire.security.tls import certificate_of
 from eventcloud.wire.transport.connection import Connection, dial
 from eventcloud.wire.transport.handshake import ConnectionLostError, Hello
 from eventcloud.wire.transport.network import Environment
 
-_PROBE_EVERY_S = 0.5
+_PROBE_EVERY_S, _PROBE_OTHERS_EVERY_S = 0.5, 4.0
 _PROBE_WITHIN_S = 5.0
 _REDIAL_AFTER_S = 0.25
 _CARDS_EVERY = 8
@@ -41,6 +41,7 @@ _SLOWEST_BYTES_PER_S, _FASTEST_BYTES_PER_S = 2e4, 2e7
 class ReplicaLink:
     """What is known of one other peer."""
 
+    zone: int
     heard_at: float
     connection: Connection | None = None
     position: ChainPosition = field(default_factory=ChainPosition)
@@ -83,6 +84,7 @@ class Links:
         self.is_wanted: Callable[[PeerId], bool] = lambda _: True
         self.cards = Cards(environment.credentials)
         self._environment, self._tasks = environment, tasks
+        self._credentials, self.zone = environment.credentials, environment.credentials.grant.zone
         self._me = me = environment.credentials.grant.id
         self.cards.learn(saved)
         # The clock, in case the disk was lost with the last revision.
@@ -97,11 +99,13 @@ class Links:
         self.cards.learn(cards)
         for peer in self.cards.known:
             if peer != self._me and peer not in self.peers:
-                self.peers[peer] = ReplicaLink(trio.current_time())
+                self.peers[peer] = ReplicaLink(self.cards.zones[peer], trio.current_time())
                 self._tasks.start_soon(self._keep, peer, self.peers[peer])
 
-    def up(self) -> dict[PeerId, ReplicaLink]:
-        return {peer: link for peer, link in self.peers.items() if link.is_up}
+    def up(self, zone: int | None = None) -> dict[PeerId, ReplicaLink]:
+        """Those to the peers of a zone, by default this peer's own."""
+        zone = self.zone if zone is None else zone
+        return {peer: link for peer, link in self.peers.items() if link.zone == zone and link.is_up}
 
     def tell(self, peer: PeerId, message: Request[None], *, bulk: bool = False) -> None:
         if (link := self.peers.get(peer)) and link.connection:
@@ -111,6 +115,34 @@ class Links:
         if not (connection := self.peers[peer].connection):
             raise ConnectionLostError(f"peer {peer} is out of reach")
         return await connection.call(request)
+
+    async def agreed(
+        self, zone: int, request: Request[Vouched], topic: tuple[object, ...]
+    ) -> bytes | None:
+        """Asks that zone's peers. Gives the answer that f+1 have signed on that topic, if any."""
+        tally, peers = Tally(self._credentials.faults), list(self.up(zone))
+        agreed, unanswered, changed = list[bytes](), set(peers), Signal()
+
+        async def ask(peer: PeerId) -> None:
+            with suppress(Error):
+                vouched = await self.call(peer, request)
+                voucher = self._credentials.voucher_of(topic, vouched)
+                if voucher and voucher.id == peer and tally.add(peer, vouched.body):
+                    agreed.append(vouched.body)
+            unanswered.remove(peer)
+            changed.notify()
+
+        async with background_tasks() as tasks:
+            for peer in peers:
+                tasks.start_soon(ask, peer)
+            while not agreed and len(unanswered) >= tally.lacking:
+                with trio.move_on_after(_PROBE_EVERY_S):
+                    await changed.wait()
+                for peer in (each for each in self.up(zone) if each not in peers):
+                    peers.append(peer)
+                    unanswered.add(peer)
+                    tasks.start_soon(ask, peer)
+        return agreed[0] if agreed else None
 
     async def _keep(self, peer: PeerId, link: ReplicaLink) -> None:
         while self.is_wanted(peer):
@@ -128,9 +160,10 @@ class Links:
             await trio.sleep(_REDIAL_AFTER_S * (1 + min(trio.current_time() - link.heard_at, 10)))
 
     async def _probe(self, peer: PeerId, link: ReplicaLink, connection: Connection) -> None:
+        is_own = link.zone == self.zone
         with suppress(Error, trio.TooSlowError):
             for turn in count():
-                padding = bytes(_PADDING_BYTES * (turn % _PADDED_EVERY == 2))
+                padding = bytes(_PADDING_BYTES * (turn % _PADDED_EVERY == 2 and is_own))
                 asked_at = trio.current_time()
                 with trio.fail_after(_PROBE_WITHIN_S + len(padding) / _SLOWEST_BYTES_PER_S):
                     answer = await connection.call(
@@ -148,7 +181,7 @@ class Links:
                 self.changed.notify()
                 if not self.is_wanted(peer):
                     break
-                await nap(_PROBE_EVERY_S)
+                await nap(_PROBE_EVERY_S if is_own else _PROBE_OTHERS_EVERY_S)
         connection.close()
 
     async def stay_announced(self, tracker: str) -> NoReturn:
@@ -160,7 +193,8 @@ class Links:
                     tasks.start_soon(connection.run)
                     while True:
                         for each in (await connection.call(Introduce())).peers[:INTRODUCED_PEERS]:
-                            if each.id != self._me and each.id not in self.up():
+                            link = self.peers.get(each.id)
+                            if each.id != self._me and not (link and link.is_up):
                                 tasks.start_soon(self._ask_for_cards, each.address)
                         await trio.sleep(_ANNOUNCE_EVERY_S)
             await trio.sleep(1)

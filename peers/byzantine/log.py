@@ -26,7 +26,6 @@ from eventcloud.waiting import Signal, nap, task_group
 from eventcloud.wire.byzantine import SignedRequest
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId
-from eventcloud.wire.security.tokens import KeyedGrant
 from eventcloud.wire.transport.network import Environment
 
 _TICK_S = 1 / 16
@@ -88,10 +87,10 @@ class ByzantineLog:
         """Whether it is in one of the last blocks."""
         return any(request.digest in each.block.digests for each in self._recent)
 
-    def submit(self, request: SignedRequest, sender: KeyedGrant) -> None:
+    def submit(self, request: SignedRequest, sender: str, *, is_peer: bool) -> None:
         """The caller has checked that it may be ordered."""
         if self.core.is_voter:
-            self.core.pool.add(request, sender.id, sender.is_replica, trio.current_time())
+            self.core.pool.add(request, sender, is_peer, trio.current_time())
             self._wake()
 
     def announce(self, request: Request[Any]) -> None:

@@ -15,9 +15,11 @@ from eventcloud.peers.byzantine.clients import ClientService
 from eventcloud.peers.byzantine.commands import (
     ChainPosition,
     FetchBlocks,
+    Offer,
     Probe,
     Probed,
     ReadCheckpoint,
+    ReadZone,
 )
 from eventcloud.peers.byzantine.execution import TABLES_FILE, Execution
 from eventcloud.peers.byzantine.journal import Journal, ReplicaIdentity
@@ -26,6 +28,10 @@ from eventcloud.peers.byzantine.log import ByzantineLog
 from eventcloud.peers.byzantine.machine.operating import shown_id
 from eventcloud.peers.byzantine.pushing import Pusher
 from eventcloud.peers.byzantine.reporting import keep_reporting
+from eventcloud.peers.byzantine.zones.reading import ZoneReader
+from eventcloud.peers.byzantine.zones.receiving import Receiver
+from eventcloud.peers.byzantine.zones.sending import Sender
+from eventcloud.peers.byzantine.zones.working import run_tasks
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.control.audits.eviction import BarredError
 from eventcloud.peers.storage.disk import Disk
@@ -116,9 +122,12 @@ class ByzantinePeer:
         cloud = Roster.first(credentials).cloud
         self.links = Links(cloud, address, identity.cards, environment, tasks)
         self.chain = ByzantineLog(journal, identity.incarnation, self.links, environment)
-        self.links.is_wanted = lambda peer: peer not in self.chain.roster.retired
-        answers = Answers(disk, tasks)
+        self.links.is_wanted = lambda peer: not self._is_retired(peer)
+        self._answers = answers = Answers(tasks)
         self.execution = Execution(disk, self.chain, self.links, answers, config, credentials)
+        self._reader = ZoneReader(disk, self.execution, self.links, credentials.grant.zone)
+        answers.run = self._reader.run
+        self._receiver = Receiver(self.chain, self.execution, answers, credentials)
         self._pusher = Pusher(self.execution, credentials)
         parts = self.chain, self.execution, answers, self._pusher, self.links
         self._clients = ClientService(*parts, credentials)
@@ -137,6 +146,10 @@ class ByzantinePeer:
         tasks.start_soon(accept_all, listener, lambda: self.links.hello, self._serve)
         parts = self.chain, self.links, execution, self._pusher
         tasks.start_soon(keep_reporting, *parts, self.me.address)
+        sender = Sender(execution, self.links, self._credentials, self._receiver.take)
+        tasks.start_soon(run_tasks, execution, self._reader, sender)
+        for zone in execution.state.others:
+            tasks.start_soon(sender.send_letters, zone)
         for tracker in self._config.trackers:
             tasks.start_soon(self.links.stay_announced, tracker)
 
@@ -144,7 +157,8 @@ class ByzantinePeer:
         """Returns once so many know that this peer has left that they need nothing of it."""
 
         def why() -> str:
-            told = Counter(each.position.retired for each in self.links.peers.values())
+            own = (each for each in self.links.peers.values() if each.zone == self.links.zone)
+            told = Counter(each.position.retired for each in own)
             return next((w for w, count in told.items() if w and count > 2 * faults), "")
 
         faults = self._credentials.faults
@@ -177,8 +191,17 @@ class ByzantinePeer:
             return await self._clients.answer(connection, request)
         if isinstance(request, Probe):
             return self._probed(caller, request)
-        if caller in self.chain.roster.retired or caller not in self.links.peers:
+        if self._is_retired(caller) or caller not in self.links.peers:
             raise UnavailableError("the caller is no peer of this cloud")
+        if isinstance(request, Offer):
+            await self._receiver.take(caller, request)
+            return None
+        if isinstance(request, ReadZone):
+            return self._credentials.vouch(
+                topic := request.topic, await self._read(topic[1], request)
+            )
+        if not self._is_of_this_zone(caller):
+            raise ProtocolError(f"a peer of another zone may not ask for {request.tag}")
         if isinstance(request, FetchBlocks):
             return await self.chain.decided_after(request.after)
         if isinstance(request, ReadCheckpoint):
@@ -189,8 +212,21 @@ class ByzantinePeer:
         caller = caller_of(connection)
         if not (caller and isinstance(message, Proposal | Ballot | RelayedRequest)):
             raise ProtocolError("only a peer's votes need no answer")
-        if caller != self._identity.id and caller not in self.chain.roster.retired:
+        if self._is_of_this_zone(caller) and not self._is_retired(caller):
             self.chain.hear(caller, message)
+
+    def _is_of_this_zone(self, peer: PeerId) -> bool:
+        return peer in self.links.peers and self.links.peers[peer].zone == self.links.zone
+
+    def _is_retired(self, peer: PeerId) -> bool:
+        is_elsewhere = self.execution.is_open and self.execution.state.is_retired(peer)
+        return peer in self.chain.roster.retired or is_elsewhere
+
+    async def _read(self, digest: bytes, request: ReadZone) -> bytes:
+        """All the replicas of a zone ask the same, so it is worked out once."""
+        work = await self._reader.work_for(request)
+        self._answers.add(digest, (0, 0), work, is_live=True)
+        return await self._answers.wait(digest)
 
     def _probed(self, caller: PeerId, probe: Probe) -> Probed:
         self.links.learn([probe.card])

@@ -77,7 +77,7 @@ class Pusher:
 
     async def _push(self, reader: _Reader, offsets: dict[str, int]) -> None:
         execution, roster = self._execution, self._execution.state.roster
-        if reader.grant.id in roster.retired or reader.grant.has_expired(roster.time_ms):
+        if execution.state.is_retired(reader.grant.id) or reader.grant.has_expired(roster.time_ms):
             return
         inline = len(offsets) <= INLINE_MAILBOXES
         collect = partial(mailboxes.collect, offsets=offsets, grant=reader.grant)

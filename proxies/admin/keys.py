@@ -29,7 +29,7 @@ from eventcloud.wire.security.authority import (
     record_revoked,
     record_token,
 )
-from eventcloud.wire.security.faults import Faults, cheats_tolerated
+from eventcloud.wire.security.faults import Faults, cheats_tolerated, checked_zones
 from eventcloud.wire.security.keys import (
     PEER_CERTIFICATE,
     Keys,
@@ -69,28 +69,37 @@ class KeyFolder:
         *,
         faults: Faults = "crash",
         replicas: int | None = None,
+        zones: int | None = None,
     ) -> Self:
         """Makes a new cloud's CA, and a peer certificate that is also good for HTTPS at `hosts`.
 
-        With `faults="byzantine"`, each of the first `replicas` gets a folder `peer-N` in it.
+        With `faults="byzantine"`, it has `zones` of `replicas` each, and each of those peers gets a
+        folder `peer-N` in it.
         """
         if replicas and faults != "byzantine":
             raise InputError("only the keys of a Byzantine cloud fix its replicas")
-        return cls(Authority.create(Path(path), hosts, cheats_tolerated(faults, replicas)).folder)
+        shape = cheats_tolerated(faults, replicas), checked_zones(faults, zones)
+        return cls(Authority.create(Path(path), hosts, *shape).folder)
 
     def certify_peer(
-        self, folder: KeysPath, hosts: Sequence[str] = (), *, replace: bool = False
+        self,
+        folder: KeysPath,
+        hosts: Sequence[str] = (),
+        *,
+        replace: bool = False,
+        zone: int | None = None,
     ) -> tuple[str, str | None]:
         """Makes a folder of keys for a peer, a tracker or a gateway, without the CA's key.
 
         Returns the id of the new certificate, and that of the one it replaced, which stays good
-        until it is revoked. Without `hosts`, the new one has those of the old.
+        until it is revoked. Without `hosts`, the new one has those of the old. A Byzantine peer
+        is for one `zone`, from 1: by default that of the old, or else each in turn.
         """
         replaced = None
         with suppress(InputError):  # there may be none, or a damaged one
             replaced = id_of_certificate(file := Path(folder, PEER_CERTIFICATE))
             hosts = hosts or hosts_of_certificate(file)
-        return Authority(self.path).certify_peer(Path(folder), hosts, replace), replaced
+        return Authority(self.path).certify_peer(Path(folder), hosts, replace, zone), replaced
 
     def token(
         self,

@@ -4,6 +4,7 @@ It believes a `View` of the cloud once f+1 replicas have signed it for this clie
 takes a replica's address from that one's signed card, so no peer can hide another.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from math import inf
 from typing import Any
@@ -26,7 +27,7 @@ _FROM_A_TRACKER = 32
 
 
 class Members:
-    """`changed` is notified when the view or a connection does."""
+    """`changed` is notified when a view or a connection does."""
 
     def __init__(
         self,
@@ -36,9 +37,9 @@ class Members:
         hear: Callable[[Request[Any]], None],
     ) -> None:
         assert environment.credentials
-        self.view: View | None = None
-        self.height = 0
-        """The cloud has come at least this far."""
+        self.views: dict[int, View] = {}
+        self.heights = [0] * environment.credentials.zones
+        """Each zone has come at least this far."""
         self.changed = Signal()
         self._seeds, self._environment, self._tasks, self._hear = seeds, environment, tasks, hear
         self._credentials = environment.credentials
@@ -46,14 +47,21 @@ class Members:
         self._introduced: dict[str, list[str]] = {}
         """By tracker, the addresses that it last gave."""
         self._connections: dict[str, Connection] = {}
-        self._descriptions: dict[str, Description] = {}
+        self._descriptions: dict[int, dict[str, Description]] = defaultdict(dict)
+        """By zone and peer. Peers of different zones cannot vouch together."""
         self._asked_at: dict[str, float] = {}
         """By address. It is infinite while an answer is awaited."""
         self._failures: dict[str, Error] = {}
 
-    def connections(self) -> dict[str, Connection]:
-        """To those of the members that are connected. It starts to look for any others."""
-        members, cards = self.view.members if self.view else (), self._cards.known
+    def of(self, zone: int) -> tuple[str, ...]:
+        return self.views[zone].members if zone in self.views else ()
+
+    def zones_with(self, peers: list[str]) -> list[int]:
+        return [zone for zone, view in self.views.items() if set(view.members) & set(peers)]
+
+    def connections(self, zone: int) -> dict[str, Connection]:
+        """To those of its members that are connected. It starts to look for any others."""
+        members, cards = self.of(zone), self._cards.known
         found = {
             member: connection
             for member in members
@@ -87,12 +95,18 @@ class Members:
         return ConnectionLostError(f"cannot reach the cloud ({causes or enough})")
 
     def why_unanswered(self) -> Error:
-        faults, connected, cards = self._credentials.faults, self.connections(), self._cards.known
-        away = [each for each in (self.view.members if self.view else ()) if each not in connected]
+        """Most requests need every zone."""
+        faults, cards, zones = self._credentials.faults, self._cards.known, self._credentials.zones
+        connected = {each for zone in range(zones) for each in self.connections(zone)}
+        known = (p for p, zone in self._cards.zones.items() if zone not in self.views)
+        members = (each for view in self.views.values() for each in view.members)
+        away = [each for each in (*members, *known) if each not in connected]
         names = ", ".join(cards[each].address if each in cards else each[:12] for each in away)
+        whose = "each zone's" if zones > 1 else "its"
+        cause = f"these are out of reach: {names}" if away else "they did not in time"
         return ConnectionLostError(
-            f"the cloud is unavailable: {2 * faults + 1} of its {3 * faults + 1} replicas have to "
-            f"agree, and {f'these are out of reach: {names}' if away else 'they did not in time'}"
+            f"the cloud is unavailable: {2 * faults + 1} of {whose} {3 * faults + 1} replicas have "
+            f"to agree, and {cause}"
         )
 
     async def _ask(self, address: str) -> None:
@@ -120,18 +134,19 @@ class Members:
             vouched = await connection.call(Describe(nonce))
             if not (peer := self._credentials.voucher_of(("describe", nonce), vouched)):
                 raise ProtocolError(f"{address}: it is no replica of this cloud")
-            self._descriptions[peer] = decode(vouched.body, Description)
-            self._cards.learn(self._descriptions[peer].cards)
-            self._believe()
+            description = self._descriptions[peer.zone][peer.id] = decode(vouched.body, Description)
+            self._cards.learn(description.cards)
+            self._believe(peer.zone)
         self.refresh()
 
-    def _believe(self) -> None:
-        tally = Tally(self._credentials.faults)
-        for peer, each in self._descriptions.items():
-            if tally.add(peer, each.view) and each.view.epoch >= (self.view or each.view).epoch:
-                self.view = each.view
-        heights = sorted((each.height for each in self._descriptions.values()), reverse=True)
-        self.height = max(self.height, *heights[tally.needed - 1 : tally.needed], 0)
+    def _believe(self, zone: int) -> None:
+        tally, descriptions = Tally(self._credentials.faults), self._descriptions[zone]
+        for peer, each in descriptions.items():
+            is_news = each.view.epoch >= self.views.get(zone, each.view).epoch
+            if tally.add(peer, each.view) and is_news:
+                self.views[zone] = each.view
+        heights = sorted((each.height for each in descriptions.values()), reverse=True)
+        self.heights[zone] = max(self.heights[zone], *heights[tally.needed - 1 : tally.needed], 0)
 
     async def answer(self, _: Connection, __: Request[Any], ___: Target | None) -> object:
         raise ProtocolError("a client answers no requests")

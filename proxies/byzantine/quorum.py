@@ -1,18 +1,16 @@
-"""Sends a signed request to every member, and believes the answer that f+1 of them have signed."""
+"""Sends a signed request to a zone's members, and believes the answer that f+1 have signed."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
-from typing import Any, cast
+from typing import cast
 
 import trio
 
-from eventcloud import errors
-from eventcloud.errors import Error, ProtocolError, UnavailableError
+from eventcloud.errors import Error, UnavailableError
 from eventcloud.proxies.byzantine.members import Members
 from eventcloud.proxies.byzantine.pushes import PushMerger
 from eventcloud.waiting import background_tasks
-from eventcloud.wire.byzantine import Answer, Push, Pushed, SignedRequest, Submit, View
+from eventcloud.wire.byzantine import Answer, Push, SignedRequest, Submit, View, error_from
 from eventcloud.wire.codec import Reply, Request, decode
 from eventcloud.wire.messages.reading import ContinueQuery, SparqlRequest
 from eventcloud.wire.messages.subscribing import Credit, PushNotifications, Unsubscribe
@@ -28,21 +26,15 @@ _LOOK_EVERY_S = 0.5
 
 
 class Quorum:
-    """Stands in for the connection to an entry peer."""
+    """A session's dealings with one zone."""
 
     def __init__(
-        self,
-        seeds: list[str],
-        timeout_s: float,
-        environment: Environment,
-        tasks: Callable[[], trio.Nursery],
-        deliver: Callable[[PushNotifications], None],
+        self, zone: int, members: Members, timeout_s: float, environment: Environment
     ) -> None:
         assert environment.credentials
-        self._credentials, self._deliver = environment.credentials, deliver
+        self._zone, self._members, self._credentials = zone, members, environment.credentials
         self._patience_s = min(max(timeout_s / 4, 2 * _LOOK_EVERY_S), _ANSWER_WITHIN_S)
         """While too few members are in reach to agree, unless they can reach more."""
-        self._members = Members(seeds, environment, tasks, self._hear)
         self._pushes = PushMerger(self._credentials.faults)
         self._session, self._numbers = environment.random.randbytes(12), count(1)
         self._awaited: dict[int, None] = {}
@@ -53,32 +45,32 @@ class Quorum:
         members, needed = self._members, self._credentials.faults + 1
         with trio.move_on_after(_CONNECT_WITHIN_S):
             await members.changed.until(
-                lambda: len(members.connections()) >= needed or not members.is_asking
+                lambda: len(members.connections(self._zone)) >= needed or not members.is_asking
             )
-        if members.view is None or len(members.connections()) < needed:
+        if len(members.connections(self._zone)) < needed:
             raise members.why_unreachable()
-        return members.view
+        return members.views[self._zone]
 
     async def call(self, request: Request[Reply]) -> Reply:
         """One attempt. After `UnavailableError`, the request may or may not have been executed."""
         members, view = self._members, await self.view()
         self._awaited[number := next(self._numbers)] = None
         try:
-            place = self._session, number, next(iter(self._awaited)), members.height
+            place = self._session, number, next(iter(self._awaited)), members.heights[self._zone]
             signed = SignedRequest.of(self._credentials, place, request)
             if isinstance(request, Credit):
-                self._pushes.expect(request, members.height)
+                self._pushes.expect(request, members.heights[self._zone])
             may_be_long = isinstance(request, SparqlRequest | Transact)
             answer = await self._agreed(signed, 2 * view.limits.query_time_s * may_be_long)
         finally:
             del self._awaited[number]
-        members.height = max(members.height, answer.height)
+        members.heights[self._zone] = max(members.heights[self._zone], answer.height)
         if answer.epoch > view.epoch:
             members.refresh()
         if answer.error == UnavailableError.__name__ and isinstance(request, ContinueQuery):
             raise ConnectionLostError(answer.reply.decode())
         if answer.error:
-            raise getattr(errors, answer.error, Error)(answer.reply.decode())
+            raise error_from(answer.error, answer.reply.decode())
         if isinstance(request, Unsubscribe):
             self._pushes.forget(request.id)
         return cast(Reply, decode(answer.reply, request.reply_type))
@@ -91,8 +83,8 @@ class Quorum:
         async def ask(member: str, connection: Connection) -> None:
             with suppress(Error):
                 vouched = await connection.call(Submit(signed))
-                is_its = self._credentials.voucher_of(("answer", signed.digest), vouched) == member
-                if is_its and tally.add(member, vouched.body):
+                voucher = self._credentials.voucher_of(("answer", signed.digest), vouched)
+                if voucher and voucher.id == member and tally.add(member, vouched.body):
                     agreed.append(vouched.body)
             unanswered.discard(member)
             changed.unpark_all()
@@ -100,7 +92,7 @@ class Quorum:
         async with background_tasks() as tasks:
             started = trio.current_time()
             while not agreed:
-                for member, connection in (connected := members.connections()).items():
+                for member, connection in (connected := members.connections(self._zone)).items():
                     if member not in asked:
                         asked[member] = connection
                         unanswered.add(member)
@@ -114,11 +106,10 @@ class Quorum:
                     await changed.park()
         return decode(agreed[0], Answer)
 
-    def _hear(self, message: Request[Any]) -> None:
-        if not isinstance(message, Pushed):
-            raise ProtocolError("a replica may only push notifications")
-        replica = self._credentials.voucher_of(("push", self._credentials.grant.id), message.push)
-        if replica and self._members.view and replica in self._members.view.members:
-            push = decode(message.push.body, Push)
-            if batches := list(self._pushes.merge(replica, push)):
-                self._deliver(PushNotifications(push.reader, batches))
+    def merge(self, replica: str, body: bytes) -> PushNotifications | None:
+        """Takes what a replica has pushed, and gives whatever may now be believed."""
+        if replica not in self._members.of(self._zone):
+            return None
+        push = decode(body, Push)
+        batches = list(self._pushes.merge(replica, push))
+        return PushNotifications(push.reader, batches) if batches else None

@@ -5,7 +5,7 @@ addresses that it was given, of trackers or peers, and learns more from each tha
 entry peer fails, or reports a zone as unavailable, the session picks another and sends the request
 again, until its timeout has passed. So every request sent with `call` must be safe to repeat.
 
-With a Byzantine cloud, a `Quorum` of replicas stands in for the entry peer.
+With a Byzantine cloud, a `ZoneRouter` stands in for the entry peer.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -29,7 +29,7 @@ from eventcloud.wire.transport.handshake import ConnectionLostError, Hello, Mism
 from eventcloud.wire.transport.network import Environment
 
 if TYPE_CHECKING:
-    from eventcloud.proxies.byzantine.quorum import Quorum
+    from eventcloud.proxies.byzantine.routing import ZoneRouter
 
 DEFAULT_TIMEOUT_S = 30.0
 _FIRST_CONTACT_S = 1.5
@@ -42,7 +42,7 @@ _Helper = TypeVar("_Helper")
 
 
 class Entry(Protocol):
-    """What takes a session's requests: an entry peer's connection, or a `Quorum`."""
+    """What takes a session's requests: an entry peer's connection, or a `ZoneRouter`."""
 
     async def call(self, request: Request[Reply]) -> Reply: ...
 
@@ -77,18 +77,18 @@ class Session:
         """The addresses of past entry peers, the latest last. They are tried after all others."""
         self._choosing = trio.Lock()
         self._shared: dict[object, Any] = {}
-        self._quorum: Quorum | None = None
+        self._router: ZoneRouter | None = None
         self._view: object = None
         if environment.credentials:
-            from eventcloud.proxies.byzantine import quorum
+            from eventcloud.proxies.byzantine import routing
 
-            self._quorum = quorum.Quorum(
+            self._router = routing.ZoneRouter(
                 addresses, timeout_s, environment, lambda: loop.tasks, self._deliver
             )
 
     def refuse_if_byzantine(self, feature: str) -> None:
         """For a feature that would do something before its first request could be refused."""
-        if self._quorum:
+        if self._router:
             raise refusal(feature)
 
     def shared(self, kind: "Callable[[Session], _Helper]") -> _Helper:
@@ -175,10 +175,10 @@ class Session:
         """The connection to the entry peer, which is chosen now if there is none."""
         if self.closed:
             raise closed_error()
-        if self._quorum:
-            if (view := await self._quorum.view()) != self._view:
+        if self._router:
+            if (view := await self._router.view()) != self._view:
                 self._view, self.cloud, self.limits = view, view.cloud, view.limits
-            return self._quorum
+            return self._router
         if self._entry and not self._entry.closed:
             return self._entry
         async with self._choosing:

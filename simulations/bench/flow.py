@@ -57,10 +57,11 @@ class Case:
 
 @contextmanager
 def cloud_for(case: Case) -> Iterator[LocalCloud]:
-    """A temporary one. A Byzantine cloud has keys, and so TLS too."""
+    """A temporary one. A Byzantine cloud has keys, and so TLS too, and a zone for four peers."""
     with TemporaryDirectory() as folder:
         keys = folder if case.faults == "byzantine" else None
-        with local(peers=case.peers, keys=keys, faults=case.faults) as cloud:
+        zones = max(1, case.peers // 4) if keys else None
+        with local(peers=case.peers, keys=keys, faults=case.faults, zones=zones) as cloud:
             yield cloud
 
 

@@ -25,7 +25,9 @@ from eventcloud.peers.byzantine.agreement.messages import (
     Report,
     Vote,
 )
-from eventcloud.peers.byzantine.commands import ChainPosition, Probed
+from eventcloud.peers.byzantine.commands import ChainPosition, Offer, Probed, ReadZone
+from eventcloud.peers.byzantine.machine.exchange import envelopes
+from eventcloud.peers.byzantine.machine.messages import Letter, TaskResult
 from eventcloud.peers.byzantine.peer import ByzantinePeer
 from eventcloud.simulations.byzantine.world import ByzantineWorld
 from eventcloud.simulations.faults.workload.queries import STAMP
@@ -38,6 +40,7 @@ from eventcloud.wire.transport.connection import Connection
 KINDS = "equivocate", "forge", "omit", "replay", "stall", "lie"
 _FAR = 10**9
 
+_Call = Callable[[str, Request[Any]], Awaitable[object]]
 _Answer = Callable[[Connection, Request[Any], Any], Awaitable[object]]
 
 
@@ -53,6 +56,8 @@ class Gang:
     """By tag, the answer to some earlier request."""
     lies: dict[bytes, bytes] = field(default_factory=dict)
     requests: deque[SignedRequest] = field(default_factory=lambda: deque(maxlen=200))
+    letters: deque[SignedRequest] = field(default_factory=lambda: deque(maxlen=2))
+    """False ones, not signed yet."""
     messages: deque[Request[None]] = field(default_factory=lambda: deque(maxlen=200))
     mailboxes: dict[str, None] = field(default_factory=dict)
     twins: dict[bytes, Block] = field(default_factory=dict)
@@ -66,11 +71,17 @@ class Gang:
             self.world.trace.add("cheats", kind, 1)
         return is_done
 
+    def signed_by_all(self, draft: SignedRequest) -> SignedRequest:
+        """With several zones they are more than f, though not in any one."""
+        keys = map(self.world.credentials_of, self.world.cheats)
+        return draft.signed_by([(each.credential, each.sign(draft.statement)) for each in keys])
+
     def corrupt(self, peer: ByzantinePeer, credentials: Credentials) -> None:
         cheat, pool = _Cheat(self, peer, credentials), peer.chain.core.pool
         for holder, name, wrapper in (
             (peer, "answer", cheat.answer),
             (peer.links, "tell", cheat.tell),
+            (peer.links, "call", cheat.call),
             (peer.chain, "announce", cheat.announce),
             (pool, "first_block", cheat.first_block),
             (credentials, "vouch", cheat.vouch),
@@ -102,6 +113,22 @@ class _Cheat:
         else:
             for each in sent:
                 tell(to, each, **how)
+
+    async def call(self, call: _Call, to: str, request: Request[Any]) -> object:
+        """It offers another zone a false letter, or its own a false result, as all cheats do."""
+        gang = self.gang
+        if isinstance(request, Offer) and gang.does("omit"):
+            return None
+        if isinstance(request, Offer) and gang.does("forge"):
+            true, zone = request.envelope, self.credentials.grant.zone
+            lie = TaskResult([]) if true.zone == zone else Letter(_FAR, true.number, [])
+            (envelope,) = envelopes(true.zone, true.number, lie)
+            draft = SignedRequest.of_zone(zone, envelope)
+            signature = self.credentials.sign(draft.statement)
+            gang.requests.append(draft.signed_by([(request.credential, signature)] * 2))
+            gang.letters.append(draft)
+            request = Offer(envelope, request.credential, signature)
+        return await call(to, request)
 
     async def _tell_later(self, tell: Callable[[Any], None], messages: list[Any]) -> None:
         await trio.sleep(self.gang.random.uniform(0.2, 1.2))
@@ -150,7 +177,11 @@ class _Cheat:
         if gang.does("replay"):
             requests = [*self._old_requests(), *requests, *requests[:1]]
         if gang.does("forge"):
-            requests = [*requests, *map(self._forged, self._old_requests())]
+            forged = [*map(self._forged, self._old_requests())]
+            requests = [
+                *requests,
+                *gang.random.choice([forged, [*map(gang.signed_by_all, gang.letters)]]),
+            ]
         return requests or first_block()
 
     def _old_requests(self) -> list[SignedRequest]:
@@ -189,16 +220,26 @@ class _Cheat:
             if signed.tag in gang.answers and (signed.digest in gang.lies or gang.does("lie")):
                 lie = gang.lies.setdefault(signed.digest, gang.answers[signed.tag])
                 return self.credentials.vouch(("answer", signed.digest), lie)
+        elif isinstance(request, ReadZone | Offer) and gang.does("lie"):
+            return self._lie_to_zone(request)
         if gang.does("stall"):
             await trio.sleep(gang.random.uniform(0, 3))
         true = await answer(connection, request, target)
         if signed and isinstance(true, Vouched):
             gang.answers[signed.tag] = true.body
+        if isinstance(request, ReadZone) and isinstance(true, Vouched):
+            gang.answers[request.kind] = true.body
         if isinstance(true, Probed) and gang.does("lie"):
             return Probed(ChainPosition(_FAR, _FAR, _FAR, "has left"), 0, true.cards)
         if isinstance(true, list) and gang.does("forge"):
             return [self._with_other_block(each) for each in true]
         return true
+
+    def _lie_to_zone(self, request: ReadZone | Offer) -> Vouched | None:
+        """That it has a letter, or that the zone holds what it held at an earlier read."""
+        if isinstance(request, Offer):
+            return None
+        return self.credentials.vouch(request.topic, self.gang.answers.get(request.kind, b"\xf6"))
 
     def _with_other_block(self, decided: Certified) -> Certified:
         block = replace(decided.block, time_ms=decided.block.time_ms + 1)

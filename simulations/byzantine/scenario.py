@@ -20,6 +20,8 @@ from eventcloud.simulations.world import run_simulation
 from eventcloud.wire.messages.cloud import Settings
 
 _LOSSES = "wiped disk", "damaged disk"
+_ZONES = 3, 1, 2, 1, 2
+"""By the seed's remainder."""
 
 
 def run_seed(seed: int, echo: Callable[[str], None] | None = None) -> SeedResult:
@@ -31,7 +33,7 @@ def run_seed(seed: int, echo: Callable[[str], None] | None = None) -> SeedResult
     return result_of(seed, run, echo)
 
 
-def _plan_for(seed: int, faults: int, cheats: int, random: Random) -> Plan:
+def _plan_for(seed: int, zones: int, faults: int, cheats: int, random: Random) -> Plan:
     """That of `simulate faults`, without what this mode refuses.
 
     A peer that has lost its disk is one of the f until it has reported, so that happens only in
@@ -44,7 +46,7 @@ def _plan_for(seed: int, faults: int, cheats: int, random: Random) -> Plan:
     kept = {name: getattr(usual.settings, name) for name in ("rebuild_after_s", "history_s")}
     return replace(
         usual,
-        peers=replicas + random.choice([0, 0, 1]),
+        peers=zones * replicas + random.choice([0, 0, 1]),
         settings=Settings(replicas=replicas, lease_s=usual.settings.lease_s, **kept),
         storm_s=random.uniform(4, 10),
         fault_gap_s=random.choice([0.5, 1.0, 3.0]),
@@ -62,13 +64,15 @@ def _plan_for(seed: int, faults: int, cheats: int, random: Random) -> Plan:
 async def _run(seed: int, world: ByzantineWorld) -> None:
     random = Random(f"{seed} byzantine")
     faults, cheats = random.choice([*[(1, 1)] * 10, (1, 0), (2, 2), (2, 1)])
-    plan = _plan_for(seed, faults, cheats, random)
+    zones = world.zones = _ZONES[seed % len(_ZONES)] if faults == 1 else 1
+    plan = _plan_for(seed, zones, faults, cheats, random)
     kinds = random.sample(KINDS, random.choice([1, 2, 3, len(KINDS)]))
     gang = Gang(world, {kind: random.choice([0.05, 0.3, 1]) for kind in kinds})
-    numbers = random.sample(range(1, plan.settings.replicas + 1), cheats)
-    if numbers and 1 not in numbers and random.random() < 0.6:
-        numbers[0] = 1  # the first leader
-    world.cheats = {f"peer-{number}": gang.corrupt for number in numbers}
+    for zone in range(zones):
+        places = random.sample(range(plan.settings.replicas), cheats)
+        if places and 0 not in places and random.random() < 0.6:
+            places[0] = 0  # the first leader
+        world.cheats |= {f"peer-{place * zones + zone + 1}": gang.corrupt for place in places}
     world.trace.note("scenario", f"{' '.join(world.cheats) or 'nobody'} cheats: {gang.kinds}")
     await start_cloud(world, plan)
     gang.is_active = True

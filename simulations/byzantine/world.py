@@ -11,10 +11,12 @@ from functools import partial
 from typing import Any, cast
 
 import trio
+from msgspec.structs import replace
 
 from eventcloud.peers.byzantine.agreement.core import Ready
 from eventcloud.peers.byzantine.agreement.roster import LEFT, Roster
 from eventcloud.peers.byzantine.execution import TABLES_FILE
+from eventcloud.peers.byzantine.machine.state import KEYS
 from eventcloud.peers.byzantine.peer import ByzantinePeer
 from eventcloud.simulations.faults.oracle.disks import Copy, check_alike
 from eventcloud.simulations.faults.oracle.history import require
@@ -35,35 +37,42 @@ class ByzantineWorld(World):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.zones = 1
         self.founders: tuple[str, ...] = ()
         self.cheats: dict[str, Callable[[ByzantinePeer, Credentials], None]] = {}
         """By machine, what corrupts its peer at each start."""
-        self.roster: Roster | None = None
-        """The latest that an honest peer has had."""
-        self._decided: dict[int, bytes] = {}
+        self.rosters: dict[int, Roster] = {}
+        """By zone, the latest that an honest peer has had."""
+        self._decided: dict[tuple[int, int], bytes] = {}
         self._grants: dict[str, KeyedGrant] = {}
         self._credentials: dict[str, Credentials] = {}
+
+    def zone_of(self, machine: str) -> int:
+        """The machines go to each zone in turn."""
+        return (int(machine.rpartition("-")[2]) - 1) % self.zones
 
     def credentials_of(self, host: str) -> Credentials:
         if host not in self._credentials:
             secret, is_replica = self.random_for(f"{host} key").randbytes(32), "peer-" in host
             rights, key = RIGHTS[:1] if is_replica else RIGHTS, public_key_of(secret)
-            self._grants[host] = KeyedGrant(host, "all", rights, key=key, is_replica=is_replica)
-            own = len(self.founders) // 3, self._grants.get, host, secret, self.founders
-            self._credentials[host] = Credentials(*own)
+            place = {"is_replica": True, "zone": self.zone_of(host)} if is_replica else {}
+            self._grants[host] = replace(KeyedGrant(host, "all", rights, key=key), **place)
+            own = self._grants.get, host, secret, self.founders, self.zones
+            self._credentials[host] = Credentials(len(self.founders) // self.zones // 3, *own)
         return self._credentials[host]
 
     async def start_cloud(
         self, peers: int = 4, settings: Settings | None = None, **peer_config: Any
     ) -> None:
-        """Those beyond `settings.replicas` are spares. `founders` may give the leaders' order."""
+        """Those that the zones do not need are spares. `founders` may give the leaders' order."""
         settings = settings or Settings(replicas=4)
-        self.founders = self.founders or tuple(f"peer-{n + 1}" for n in range(settings.replicas))
+        needed = settings.replicas * self.zones
+        self.founders = self.founders or tuple(f"peer-{n + 1}" for n in range(needed))
         for name in self.founders:
             self.credentials_of(name)
         self.peer_config = {"trackers": [self.tracker.address], "settings": settings, **peer_config}
         self.tracker.boot()
-        for _ in range(peers):
+        for _ in range(max(peers, needed)):
             self.add_machine().boot()
         await self.until_healthy()
 
@@ -79,7 +88,8 @@ class ByzantineWorld(World):
     def is_healthy(self, status: CloudStatus) -> bool:
         """Whether every honest peer has a seat, and is in reach."""
         up = {peer.address for peer, is_up in status.peers if is_up}
-        return all(each.peer and each.address in up for each in self.honest if each.is_running)
+        running = (each for each in self.honest if each.is_running)
+        return all(each.peer and each.address in up for each in running)
 
     def _prepare(self, machine: Machine) -> None:
         peer = replica_on(machine)
@@ -91,15 +101,15 @@ class ByzantineWorld(World):
 
     def _watch(self, name: str, take_ready: Callable[[], Ready]) -> Ready:
         """Checks each block as an honest peer decides it."""
-        ready = take_ready()
+        ready, zone = take_ready(), self.zone_of(name)
         for block in (each.block for each in ready.decided):
-            if block.height not in self._decided:
+            if (zone, block.height) not in self._decided:
                 are_signed = (r.is_authentic(self.credentials_of(name)) for r in block.requests)
                 require(all(are_signed), "validity", f"block {block.height} has a forged request")
-            is_same = self._decided.setdefault(block.height, block.digest) == block.digest
+            is_same = self._decided.setdefault((zone, block.height), block.digest) == block.digest
             require(is_same, "agreement", f"{name} decided another block {block.height}")
-        if (last := self.roster) is None or ready.roster.height > last.height:
-            self.roster = ready.roster
+        if (last := self.rosters.get(zone)) is None or ready.roster.height > last.height:
+            self.rosters[zone] = ready.roster
             self._note_changes(last or ready.roster, ready.roster)
         return ready
 
@@ -114,15 +124,19 @@ class ByzantineWorld(World):
                 self.trace.count("cloud", "evictions", peer)
 
     async def check_replicas(self) -> None:
+        for zone in range(self.zones):
+            await self._check_zone([m for m in self.honest if self.zone_of(m.name) == zone])
+
+    async def _check_zone(self, honest: list[Machine]) -> None:
         """Waits until the honest peers have executed the same blocks, and compares their files."""
         with within(_PATIENCE_S, "replicas agree: they did not come to one height"):
             while True:
-                images = [each.disk.image().get(TABLES_FILE) for each in self.honest]
+                images = [each.disk.image().get(TABLES_FILE) for each in honest]
                 chains = [_own_rows(each) for each in images if each]
                 if all(images) and len({rows[0] for rows in chains}) == 1:
                     break
                 await trio.sleep(0.13)
-        require(len(set(chains)) == 1, "replicas agree", "they differ in their sessions")
+        require(len(set(chains)) == 1, "replicas agree", "they differ in this mode's own tables")
         check_alike(self, "the zone", [Copy.of(each) for each in images if each])
 
 
@@ -133,4 +147,5 @@ def replica_on(machine: Machine) -> ByzantinePeer:
 def _own_rows(image: bytes) -> tuple[object, ...]:
     """Of the tables that only this mode has."""
     with closing(open_image(image)) as db:
-        return db.scalar("SELECT state FROM chain"), *db.execute("SELECT * FROM sessions")
+        tables = (db.execute(f"SELECT * FROM {name} ORDER BY {key}") for name, key in KEYS.items())
+        return db.scalar("SELECT state FROM chain"), *map(tuple, tables)

@@ -75,8 +75,7 @@ async def _run(first: str, size_bytes: int, world: ByzantineWorld) -> tuple[str,
     async with task_group() as tasks:
         for host in sorted(places_ms.keys() - _PLACES_MS):
             tasks.start_soon(publish, host)
-    assert world.roster
-    return world.roster.leaders[0], 1000 * fmean(times_s)
+    return world.rosters[0].leaders[0], 1000 * fmean(times_s)
 
 
 def _draw(rows: list[dict[str, Any]], figure: Canvas) -> None:

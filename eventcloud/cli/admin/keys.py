@@ -14,8 +14,9 @@ from eventcloud.errors import InputError
 from eventcloud.proxies.admin.keys import KeyFolder, revoke_named
 from eventcloud.proxies.connection.locating import find_keys
 from eventcloud.proxies.signing.keys import make_key_pair
-from eventcloud.wire.security.authority import write_secret
+from eventcloud.wire.security.authority import write_secret, zone_of_keys
 from eventcloud.wire.security.faults import FAULTS, Faults
+from eventcloud.wire.security.keys import Keys
 from eventcloud.wire.security.tokens import RIGHTS
 
 _folder_option = click.option(
@@ -60,12 +61,15 @@ def keys() -> None:
     help="With byzantine, the cloud stays right while under a third of its replicas cheat.",
 )
 @click.option("--replicas", type=int, metavar="N", help="With byzantine: 4, 7 or 10.  [default: 4]")
-def init(folder: Path, hosts: tuple[str, ...], faults: Faults, replicas: int | None) -> None:
+@click.option("--zones", type=int, metavar="N", help="With byzantine: up to 16.  [default: 1]")
+def init(
+    folder: Path, hosts: tuple[str, ...], faults: Faults, replicas: int | None, zones: int | None
+) -> None:
     """Make a new cloud's CA, and a peer certificate, in DIR.
 
     Whoever can read its .key files can do anything to the cloud. Clients need only ca.pem.
     """
-    KeyFolder.create(folder, hosts, faults=faults, replicas=replicas)
+    KeyFolder.create(folder, hosts, faults=faults, replicas=replicas, zones=zones)
     say(f"Made a CA and a peer certificate in {folder}. Clients need ca.pem and a token.")
     if faults == "byzantine":
         say(f"Give each of the first peers one folder {folder / 'peer-N'}, and none the rest.")
@@ -76,14 +80,19 @@ def init(folder: Path, hosts: tuple[str, ...], faults: Faults, replicas: int | N
 @_folder_option
 @_host_option
 @click.option("--replace", is_flag=True, help="Renew DIR's certificate, by default for its hosts.")
-def peer(target: Path, folder: KeyFolder, hosts: tuple[str, ...], replace: bool) -> None:
+@click.option("--zone", type=int, metavar="N", help="Of a Byzantine peer.  [default: each in turn]")
+def peer(
+    target: Path, folder: KeyFolder, hosts: tuple[str, ...], replace: bool, zone: int | None
+) -> None:
     """Make a folder of keys for a peer, a tracker or a gateway.
 
     It gets a new peer certificate and the CA's certificate, but not the CA's key. Give each server
     a folder of its own, so that one can be revoked without the others.
     """
-    made, old = folder.certify_peer(target, hosts, replace=replace)
+    made, old = folder.certify_peer(target, hosts, replace=replace, zone=zone)
     say(f"Made peer certificate {made} in {target}. Give a server that folder as --keys.")
+    if Keys.load(target).byzantine_zones > 1:
+        say(f"As a peer, it is for zone {zone_of_keys(target)}.")
     if old:
         say(f"The old one is good until `eventcloud keys revoke {old}`.")
 

@@ -58,6 +58,7 @@ _HTTP_PORT = 7680
 @click.option("--no-http", is_flag=True, help="Run no gateway.")
 @options.replicas_option
 @options.faults_option
+@click.option("--zones", type=int, metavar="N", help="With byzantine: up to 16.  [default: 1]")
 @options.allow_host_option
 @options.allow_origin_option
 @options.allow_webhook_option
@@ -75,6 +76,7 @@ def up(
     no_http: bool,
     replicas: int | None,
     faults: Faults | None,
+    zones: int | None,
     allowed_hosts: tuple[str, ...],
     allowed_origins: tuple[str, ...],
     webhook_hosts: tuple[str, ...],
@@ -118,6 +120,7 @@ def up(
         port=port,
         replicas=replicas,
         faults=faults,
+        zones=zones,
         allowed_hosts=allowed_hosts,
         peer_range=peer_range,
         keys=keys,

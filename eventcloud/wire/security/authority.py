@@ -9,6 +9,7 @@ import os
 import re
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
@@ -20,7 +21,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from eventcloud.errors import InputError
+from eventcloud.errors import Error, InputError
 from eventcloud.wire.security import keys, tokens
 from eventcloud.wire.security.credentials import public_key_of
 from eventcloud.wire.security.revocations import certificate_id
@@ -74,10 +75,13 @@ class Authority:
         ):
             raise InputError(f"in {folder}, {keys.CA_KEY} is not the key of {keys.CA_CERTIFICATE}")
         self._key = key
-        self._is_byzantine = keys.Keys.load(folder).byzantine_faults > 0
+        self._keys = keys.Keys.load(folder)
+        self._is_byzantine = self._keys.byzantine_faults > 0
 
     @classmethod
-    def create(cls, folder: Path, hosts: Sequence[str] = (), faults: int = 0) -> Self:
+    def create(
+        cls, folder: Path, hosts: Sequence[str] = (), faults: int = 0, zones: int = 1
+    ) -> Self:
         """A new CA, with a peer certificate beside it.
 
         With `faults` it is for a Byzantine cloud, whose founders get the folders `peer-1` and on.
@@ -88,8 +92,9 @@ class Authority:
         )
         key, name = ec.generate_private_key(ec.SECP256R1()), _new_name("CA")
         if faults:
-            unit = x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, f"{keys.BYZANTINE}{faults}")
-            name = x509.Name([*name, unit])
+            units = f"{keys.BYZANTINE}{faults}", f"{keys.ZONES}{zones}"
+            unit = NameOID.ORGANIZATIONAL_UNIT_NAME
+            name = x509.Name([*name, *(x509.NameAttribute(unit, each) for each in units)])
         certificate = _draft(name, key, name, key, _CA_LIFE).sign(key, hashes.SHA256())
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_secret(folder / keys.CA_KEY, _key_text(key))
@@ -97,25 +102,41 @@ class Authority:
         authority = cls(folder)
         authority.certify_peer(folder, hosts)
         if faults:
-            authority._name_founders([folder / f"peer-{n + 1}" for n in range(3 * faults + 1)])
+            authority._name_founders(3 * faults + 1, zones)
         return authority
 
-    def _name_founders(self, folders: list[Path]) -> None:
+    def _name_founders(self, replicas: int, zones: int) -> None:
         """Fixing them here leaves no peer any say in who the first replicas are."""
-        for each in folders:
-            self.certify_peer(each)
+        folders = [self.folder / f"peer-{n + 1}" for n in range(replicas * zones)]
+        for place, each in enumerate(folders):
+            self.certify_peer(each, zone=place // replicas + 1)
         texts = ((each / keys.PEER_TOKEN).read_text().strip() for each in folders)
         listed = "".join(f"{tokens.split_secret(text)[0]}\n" for text in texts)
         for each in self.folder, *folders:
             (each / keys.FOUNDERS).write_text(listed)
 
-    def certify_peer(self, folder: Path, hosts: Sequence[str] = (), replace: bool = False) -> str:
-        """Fills a folder with all that a server needs. Returns the new certificate's id."""
+    def certify_peer(
+        self,
+        folder: Path,
+        hosts: Sequence[str] = (),
+        replace: bool = False,
+        zone: int | None = None,
+    ) -> str:
+        """Fills a folder with all that a server needs. Returns the new certificate's id.
+
+        A Byzantine peer is for one `zone`, from 1: by default the folder's, or each in turn.
+        """
+        zones = self._keys.byzantine_zones
+        if zone is not None and not (self._is_byzantine and 1 <= zone <= zones):
+            known = f"are from 1 to {zones}" if self._is_byzantine else "are not fixed by its keys"
+            raise InputError(f"there is no zone {zone}: this cloud's zones {known}")
         ours, theirs = self._certificate.public_bytes(_PEM), folder / keys.CA_CERTIFICATE
         if theirs.exists() and theirs.read_bytes() != ours:
             raise InputError(f"{folder} holds the keys of another cloud")
         if not replace:
             _refuse_to_replace(folder, keys.PEER_KEY, keys.PEER_CERTIFICATE)
+        if self._is_byzantine and zone is None:
+            zone = zone_of_keys(folder) or len(issued_certificates(self.folder)) % zones + 1
         key = ec.generate_private_key(ec.SECP256R1())
         purposes = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
         certificate = (
@@ -134,11 +155,11 @@ class Authority:
         if not theirs.exists():
             theirs.write_bytes(ours)
         record_revoked(folder, keys.Keys.load(self.folder).revoked())
-        if self._is_byzantine:
-            self._give_peer_token(folder, made)
+        if zone:
+            self._give_peer_token(folder, made, zone - 1)
         return made
 
-    def _give_peer_token(self, folder: Path, certificate: str) -> None:
+    def _give_peer_token(self, folder: Path, certificate: str, zone: int) -> None:
         """The CA's own folder gets an operator's, and any other a replica's, which may read."""
         is_replica = not folder.samefile(self.folder)
         grant = (
@@ -147,16 +168,18 @@ class Authority:
             else Grant(certificate, "", ("admin",))
         )
         (folder / keys.PEER_TOKEN).unlink(missing_ok=True)
-        write_secret(folder / keys.PEER_TOKEN, f"{self._token(grant, is_replica)}\n".encode())
+        write_secret(folder / keys.PEER_TOKEN, f"{self._token(grant, is_replica, zone)}\n".encode())
         if is_replica and (founders := self.folder / keys.FOUNDERS).exists():
             (folder / keys.FOUNDERS).write_bytes(founders.read_bytes())
 
-    def _token(self, grant: Grant, is_replica: bool = False) -> str:
+    def _token(self, grant: Grant, is_replica: bool = False, zone: int = 0) -> str:
         if not self._is_byzantine:
             return tokens.issue(grant, self._key)
         secret = secrets.token_bytes(32)
         key = public_key_of(secret)
-        keyed = KeyedGrant(**msgspec.structs.asdict(grant), key=key, is_replica=is_replica)
+        keyed = KeyedGrant(
+            **msgspec.structs.asdict(grant), key=key, is_replica=is_replica, zone=zone
+        )
         return tokens.issue(keyed, self._key, secret)
 
     def issue(
@@ -278,3 +301,11 @@ def _draft(
 
 def _key_text(key: ec.EllipticCurvePrivateKey) -> bytes:
     return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+
+
+def zone_of_keys(folder: Path) -> int | None:
+    """That of the Byzantine peer whose folder it is, from 1."""
+    with suppress(Error):
+        if (folder / keys.PEER_TOKEN).exists():
+            return keys.Keys.load(folder).credentials(None).grant.zone + 1
+    return None

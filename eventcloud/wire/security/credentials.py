@@ -47,13 +47,15 @@ class Credentials:
     """
 
     faults: int
-    """How many replicas may misbehave, which is called f. The CA's certificate says."""
+    """How many replicas of a zone may misbehave, which is called f. The CA's certificate says."""
     grant_of: Callable[[str], KeyedGrant | None]
     """A credential's grant, if the cloud's CA issued it."""
     credential: str
     secret: bytes
     founders: tuple[str, ...] = ()
-    """For a replica: the credentials of the cloud's first 3f+1."""
+    """For a replica: the credentials of the cloud's first 3f+1 in each zone."""
+    zones: int = 1
+    """The CA's certificate says this too."""
 
     @cached_property
     def grant(self) -> KeyedGrant:
@@ -79,11 +81,11 @@ class Credentials:
         """A replica's signed word that this is the answer on that topic."""
         return Vouched(self.credential, body, self.sign((*topic, digest_of(body))))
 
-    def voucher_of(self, topic: tuple[object, ...], vouched: Vouched) -> str | None:
-        """The id of the replica that signed it, if one did."""
+    def voucher_of(self, topic: tuple[object, ...], vouched: Vouched) -> KeyedGrant | None:
+        """The grant of the replica that signed it, if one did."""
         grant, statement = self.grant_of(vouched.credential), (*topic, digest_of(vouched.body))
         if grant and grant.is_replica and self.is_signed(statement, grant.key, vouched.signature):
-            return grant.id
+            return grant
         return None
 
 
@@ -93,7 +95,7 @@ def _public_key(key: bytes) -> Ed25519PublicKey:
 
 
 class Tally:
-    """Counts who has vouched for what. One of any f+1 replicas is honest, so they are believed."""
+    """Counts who has vouched for what. Of any f+1 replicas of one zone, one is honest."""
 
     def __init__(self, faults: int) -> None:
         self.needed = faults + 1

@@ -11,6 +11,7 @@ Faults = Literal["crash", "byzantine"]
 FAULTS: tuple[Faults, ...] = get_args(Faults)
 _REPLICAS = 4, 7, 10
 _MOST_REPLICAS = 9
+_MOST_ZONES = 16
 
 
 def cheats_tolerated(faults: Faults | None, replicas: int | None = None) -> int:
@@ -20,6 +21,15 @@ def cheats_tolerated(faults: Faults | None, replicas: int | None = None) -> int:
     if faults == "byzantine" and replicas not in (None, *_REPLICAS):
         raise InputError(f"a Byzantine cloud has 4, 7 or 10 replicas, not {replicas}")
     return (replicas or _REPLICAS[0]) // 3 if faults == "byzantine" else 0
+
+
+def checked_zones(faults: Faults | None, zones: int | None) -> int:
+    """How many zones new keys are for."""
+    if zones is not None and faults != "byzantine":
+        raise InputError("only a Byzantine cloud is founded with `zones`; others have one per peer")
+    if zones not in (None, *range(1, _MOST_ZONES + 1)):
+        raise InputError(f"a Byzantine cloud has from 1 to {_MOST_ZONES} zones, not {zones!r}")
+    return int(zones or 1)
 
 
 def cheats_and_replicas(

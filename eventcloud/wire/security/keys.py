@@ -24,7 +24,7 @@ CA_CERTIFICATE, CA_KEY = "ca.pem", "ca.key"
 PEER_CERTIFICATE, PEER_KEY = "peer.pem", "peer.key"
 REVOKED = "revoked.txt"
 PEER_TOKEN, FOUNDERS = "peer.token", "founders.txt"
-BYZANTINE = "Byzantine, tolerating "
+BYZANTINE, ZONES = "Byzantine, tolerating ", "Zones: "
 """With f, the organizational unit in the certificate of such a cloud's CA."""
 
 _NO_CHECK_TIME = 0x200000
@@ -84,13 +84,20 @@ class Keys:
 
     @cached_property
     def byzantine_faults(self) -> int:
-        """How many replicas may misbehave in the cloud of these keys: 0 for an ordinary one.
+        """How many of a zone's replicas may misbehave in the cloud: 0 for an ordinary one.
 
         The CA's certificate says so, since a client could not take any peer's word for it.
         """
+        return self._number_named(BYZANTINE) or 0
+
+    @cached_property
+    def byzantine_zones(self) -> int:
+        return self._number_named(ZONES) or 1
+
+    def _number_named(self, label: str) -> int | None:
         authorities: Any = self.client_context().get_ca_certs()
         names = (value for each in authorities for ((_, value),) in each["subject"])
-        return max((int(n.removeprefix(BYZANTINE)) for n in names if BYZANTINE in n), default=0)
+        return next((int(each.removeprefix(label)) for each in names if label in each), None)
 
     def credentials(self, token: str | None) -> "Credentials":
         """For a Byzantine cloud. With None, those of the folder's own token."""
@@ -108,7 +115,8 @@ class Keys:
         grant_of = lru_cache(maxsize=4096)(self._keyed_grant)
         if not (secret and (grant := grant_of(credential)) and grant.key == public_key_of(secret)):
             raise AuthenticationError("the token's last part, its private key, is missing or wrong")
-        return Credentials(self.byzantine_faults, grant_of, credential, secret, listed)
+        own = grant_of, credential, secret, listed
+        return Credentials(self.byzantine_faults, *own, self.byzantine_zones)
 
     def _keyed_grant(self, credential: str) -> tokens.KeyedGrant | None:
         with suppress(AuthenticationError):

@@ -49,6 +49,8 @@ class KeyedGrant(Grant, frozen=True):
 
     key: bytes = b""
     is_replica: bool = False
+    zone: int = 0
+    """Of a replica, from 0."""
 
     @property
     def plain(self) -> Grant:

@@ -43,7 +43,7 @@ class Block(Message, frozen=True, dict=True):
 
 
 def size_of(request: SignedRequest) -> int:
-    return len(request.payload) + len(request.credential) + 150
+    return len(request.payload) + len(request.credential) + len(request.signature) + 90
 
 
 class Vote(Message, frozen=True):

@@ -49,6 +49,7 @@ class Seat(Message, frozen=True):
 
 class Roster(Message, frozen=True):
     cloud: str
+    zone: int
     members: tuple[Seat, ...]
     leaders: tuple[PeerId, ...]
     """The members, in the order in which they lead the rounds of the next height."""
@@ -71,13 +72,16 @@ class Roster(Message, frozen=True):
 
     @classmethod
     def first(cls, credentials: Credentials) -> Self:
-        """The roster of the founders."""
-        grants = [each for each in map(credentials.grant_of, credentials.founders) if each]
-        if len({each.id for each in grants if each.is_replica}) != 3 * credentials.faults + 1:
+        """The roster of the founders of that replica's zone."""
+        founders = [
+            g for g in map(credentials.grant_of, credentials.founders) if g and g.is_replica
+        ]
+        zone = credentials.grant.zone
+        seats = tuple(Seat(each.id, each.key) for each in founders if each.zone == zone)
+        if len({each.id for each in seats}) != 3 * credentials.faults + 1:
             raise InputError("founders.txt is missing or damaged; `eventcloud keys peer` copies it")
-        seats = tuple(Seat(each.id, each.key) for each in grants)
-        cloud = digest_of(*(each.key for each in seats))
-        return cls(cloud.hex()[:12], seats, tuple(each.id for each in seats), digest=cloud)
+        cloud, leaders = digest_of(*(each.key for each in founders)), tuple(s.id for s in seats)
+        return cls(cloud.hex()[:12], zone, seats, leaders, digest=digest_of(cloud, bytes([zone])))
 
     @property
     def faults(self) -> int:
@@ -135,7 +139,7 @@ class Roster(Message, frozen=True):
         self.check_admitted(grant, self.time_ms)
         request: Request[Any] = signed.opened()
         match request:
-            case Report() if grant.is_replica:
+            case Report() if grant.is_replica and grant.zone == self.zone:
                 return self._with_report(grant, request, signed.base)
             case Equivocation((one, other)) if grant.is_replica and one.contradicts(other):
                 return self._evicting(one, other, credentials)

@@ -1,33 +1,46 @@
-"""Matches a batch of publications that has been stored, and delivers its notifications."""
+"""Matches batches of publications that have been stored, and sends their notifications."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from random import Random
+from typing import Any
 
 from msgspec.structs import replace
 
-from eventcloud.errors import InputError, QueryError
+from eventcloud.errors import Error, InputError, QueryError
 from eventcloud.peers.access.graphs import reaches
+from eventcloud.peers.byzantine.machine import tasks
+from eventcloud.peers.byzantine.machine.messages import MatchBatches, Matched, Notifications
 from eventcloud.peers.byzantine.machine.scanning import MeteredRun, SnapshotReader
-from eventcloud.peers.byzantine.machine.step import Step
+from eventcloud.peers.byzantine.machine.snapshots import batch_ending
+from eventcloud.peers.byzantine.machine.state import ChainState, Circumstances
+from eventcloud.peers.byzantine.machine.step import Step, handles
+from eventcloud.peers.byzantine.machine.storing import expand, slice_of
+from eventcloud.peers.byzantine.machine.work import Ask, Send, Work
 from eventcloud.peers.matching.candidates import CandidateFinder
-from eventcloud.peers.matching.commands import Uninstall
 from eventcloud.peers.matching.notifications import NotificationBuilder, Outcome
 from eventcloud.peers.matching.plans import PlannedSubscription, is_volatile
 from eventcloud.peers.matching.tables import fragments
 from eventcloud.peers.matching.tables.index import FragmentIndex
-from eventcloud.peers.quads.tables.views import QuadView
-from eventcloud.peers.streams.slices import Portion, StreamSlice
-from eventcloud.peers.subscriptions.commands import Deliver
-from eventcloud.peers.subscriptions.tables import deliveries
+from eventcloud.peers.quads.commands import KnownVersions, Marks
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.streams.batches import LoggedBatch
+from eventcloud.peers.streams.commands import RecordProgress
+from eventcloud.peers.streams.slices import Portion, PublishedChange, StreamSlice
+from eventcloud.peers.streams.tables import decisions
+from eventcloud.peers.subscriptions.commands import OutgoingNotification, Run
 from eventcloud.rdf.terms import Quad
 from eventcloud.sparql.continuous.matching import IndexedEvent
 from eventcloud.sparql.steps import Page, Scan
+from eventcloud.wire.byzantine_zones import zone_of, zone_of_mailbox
+from eventcloud.wire.codec import Request
+from eventcloud.wire.messages.subscribing import error_notification
 from eventcloud.wire.transport.network import Environment
 
 _MATCHING_S = 1.0
-_DELIVERED_AT_ONCE = 30_000
+_SENT_AT_ONCE = 30_000
+_MARKS_AT_ONCE = 20_000
 _QUAD_BYTES = 500
 
 
@@ -35,77 +48,159 @@ _QUAD_BYTES = 500
 class _EventReader(SnapshotReader):
     """Answers each scan whole: of the event's graph, by its version."""
 
-    version: int = 0
+    published: PublishedChange | None = None
     most_quads: int = 0
 
-    def page(self, scan: Scan) -> Page:
-        version = {"now": None, "before": self.version - 1, "after": self.version}[scan.view]
-        quads: list[Quad] = []
-        for page in self.pages(scan.patterns, version=version):
-            if len(quads := quads + page) > self.most_quads:
+    def page(self, scan: Scan) -> Work[Page]:
+        def take(page: list[Quad]) -> None:
+            quads.extend(page)
+            if len(quads) > self.most_quads:
                 raise QueryError("it reads more than query_memory_bytes")
+
+        assert self.published
+        own, quads = self.published.change.version, list[Quad]()
+        version = {"now": None, "before": own - 1, "after": own}[scan.view]
+        yield from self.each_page(scan.patterns, take, version=version)
         return Page(quads)
 
 
-def match(
-    step: Step, stream_slice: StreamSlice, index: FragmentIndex, *, is_replay: bool = False
-) -> None:
+class Matcher:
     """Whatever goes wrong with a subscription is an error in its own mailbox."""
-    tables, published = step.tables, stream_slice.published
-    limits = tables.state.settings.limits
-    environment, budget = Environment(random=Random()), replace(limits, query_time_s=_MATCHING_S)
-    builder = NotificationBuilder(Portion(stream_slice, published), limits, environment)
-    view, most_quads = QuadView(tables), limits.query_memory_bytes // _QUAD_BYTES
-    outcomes: dict[str, dict[int, Outcome]] = defaultdict(dict)
-    undelivered, sequence = 0, 0
 
-    def deliver() -> None:
+    def __init__(
+        self,
+        tables: Tables,
+        zones: int,
+        given: Circumstances,
+        replayed: FragmentIndex | None = None,
+    ) -> None:
+        """With `replayed`, it matches for that index's subscription in place of the zone's."""
+        self._index = fragments.index_of(tables) if replayed is None else replayed
+        self._finder = tables.caches.setdefault(CandidateFinder, CandidateFinder())
+        self._zones, self._given, self._is_replay = zones, given, replayed is not None
+
+    def match_logged(self, batches: list[LoggedBatch]) -> Work[None]:
+        """It asks the graphs' zones which versions the batches made, and what they replaced."""
+        slices, reader = list(map(slice_of, batches)), SnapshotReader(self._zones, self._given.time)
+        changes = [(each, place) for each in slices for place in range(len(each.published))]
+        for start in range(0, len(changes), _MARKS_AT_ONCE):
+            yield from self._recall_versions(changes[start : start + _MARKS_AT_ONCE])
+        for stream_slice in slices:
+            stream_slice.set_versions({})
+            for each in stream_slice.published:
+                if each.replaces and (version := each.change.version - 1):
+                    before: list[Quad] = []
+                    whole = None, None, None, each.change.graph
+                    yield from reader.each_page([whole], before.extend, version=version)
+                    expand(each, before)
+            yield from self.match(stream_slice)
+
+    def _recall_versions(self, changes: list[tuple[StreamSlice, int]]) -> Work[None]:
+        marks: dict[int, list[tuple[int, str, str, int, int]]] = defaultdict(list)
+        for number, (stream_slice, place) in enumerate(changes):
+            each = stream_slice.published[place]
+            mark = number, each.change.graph, each.batch.source, each.sequence, 0
+            marks[zone_of(each.change.graph, self._zones)].append(mark)
+        asked: dict[int, Request[Any]] = {z: KnownVersions(Marks.of(m)) for z, m in marks.items()}
+        for zone, versions in (yield Ask(self._given.time, asked)).items():
+            for mark, version in zip(marks[zone], versions, strict=True):
+                if version > 1:
+                    stream_slice, place = changes[mark[0]]
+                    stream_slice.versions[place] = version
+
+    def match(self, stream_slice: StreamSlice) -> Work[None]:
+        """Its changes must have their versions, and its replaces what they removed."""
+        published, given = stream_slice.published, self._given
+        environment = Environment(random=Random())
+        budget = replace(given.limits, query_time_s=_MATCHING_S)
+        builder = NotificationBuilder(Portion(stream_slice, published), given.limits, environment)
+        most_quads = given.limits.query_memory_bytes // _QUAD_BYTES
+        outcomes: dict[str, dict[int, Outcome]] = defaultdict(dict)
+        unsent, sequence = 0, 0
+        for planned, place, event in self._candidates(stream_slice) if published else ():
+            each, prefixes = published[place], planned.graph_prefixes
+            if unsent > _SENT_AT_ONCE and each.sequence != sequence:
+                yield from self._send(builder, outcomes)
+                unsent = 0
+            if planned.plan is None or not reaches(prefixes, each.change.graph):
+                continue
+            if is_volatile(planned.query):
+                where = each.batch.source, each.sequence, place
+                environment.random.seed(f"{given.seed.hex()} {planned.id} {where}")
+            reader = _EventReader(self._zones, given.time, prefixes, each, most_quads)
+            run = MeteredRun(builder.of_change(planned, place, event), reader, budget)
+            try:
+                found = yield from run.to_end()
+            except (QueryError, InputError) as error:
+                found = {place: replace(builder.notification(place), error=str(error))}
+            if found:
+                outcomes[planned.id] |= found
+                unsent, sequence = unsent + 1, each.sequence
+        yield from self._send(builder, outcomes)
+
+    def _send(
+        self, builder: NotificationBuilder, outcomes: dict[str, dict[int, Outcome]]
+    ) -> Iterator[Send]:
         runs = {mailbox: builder.outgoing(outcomes[mailbox]) for mailbox in sorted(outcomes)}
-        ended = deliveries.deliver(tables, Deliver(runs, replayed=is_replay))
-        fragments.uninstall(tables, Uninstall(ended))
         outcomes.clear()
+        return _to_mailboxes(runs, self._zones, self._is_replay)
 
-    for planned, place, event in _candidates(step, stream_slice, index):
-        each, prefixes = published[place], planned.graph_prefixes
-        if undelivered > _DELIVERED_AT_ONCE and each.sequence != sequence:
-            deliver()
-            undelivered = 0
-        if planned.plan is None or not reaches(prefixes, each.change.graph):
-            continue
-        if is_volatile(planned.query):
-            environment.random.seed(f"{step.roster.digest.hex()} {step.key} {planned.id} {place}")
-        reader = _EventReader(view, prefixes, each.change.version, most_quads)
-        try:
-            found = MeteredRun(builder.of_change(planned, place, event), reader, budget).to_end()
-        except (QueryError, InputError) as error:
-            found = {place: replace(builder.notification(place), error=str(error))}
-        if found:
-            outcomes[planned.id] |= found
-            undelivered, sequence = undelivered + 1, each.sequence
-    if outcomes:
-        deliver()
+    def _candidates(
+        self, stream_slice: StreamSlice
+    ) -> Iterator[tuple[PlannedSubscription, int, IndexedEvent | None]]:
+        """In the order of the changes. A new event is given too, since it is matched in memory."""
+        hits: dict[int, list[bytes]] = defaultdict(list)
+        if stream_slice.versions or stream_slice.has_replaces:
+            for place, each in enumerate(stream_slice.published):
+                hits[place] = [hit.packed for hit in self._index.hit_by(each.change)]
+        else:
+            (span,) = stream_slice.spans
+            assert span.batch is not None
+            for hit in self._index.hits(span.batch.packed, by_place=True):
+                for place in hit.changes:
+                    hits[place].append(hit.posting_list)
+        for place, hit_lists in sorted(hits.items()):
+            change = stream_slice.published[place].change
+            if change.version > 1:
+                everyone = self._finder.everyone({each: [place] for each in hit_lists})
+                yield from ((planned, place, None) for planned, _ in everyone)
+            elif candidates := self._finder.admitting(hit_lists, change.added):
+                event = IndexedEvent(change.graph, change.added)
+                yield from ((planned, place, event) for planned in candidates)
 
 
-def _candidates(
-    step: Step, stream_slice: StreamSlice, index: FragmentIndex
-) -> Iterator[tuple[PlannedSubscription, int, IndexedEvent | None]]:
-    """In the order of the changes. A new event is given too, since it is matched in memory."""
-    finder = step.tables.caches.setdefault(CandidateFinder, CandidateFinder())
-    hits: dict[int, list[bytes]] = defaultdict(list)
-    if stream_slice.versions or stream_slice.has_replaces:
-        for place, each in enumerate(stream_slice.published):
-            hits[place] = [hit.packed for hit in index.hit_by(each.change)]
-    else:
-        (span,) = stream_slice.spans
-        assert span.batch is not None
-        for hit in index.hits(span.batch.packed, by_place=True):
-            for place in hit.changes:
-                hits[place].append(hit.posting_list)
-    for place, hit_lists in sorted(hits.items()):
-        change = stream_slice.published[place].change
-        if change.version > 1:
-            everyone = finder.everyone({each: [place] for each in hit_lists})
-            yield from ((planned, place, None) for planned, _ in everyone)
-        elif candidates := finder.admitting(hit_lists, change.added):
-            event = IndexedEvent(change.graph, change.added)
-            yield from ((planned, place, event) for planned in candidates)
+def _to_mailboxes(runs: dict[str, list[Run]], zones: int, are_replayed: bool) -> Iterator[Send]:
+    by_zone: dict[int, dict[str, list[Run]]] = defaultdict(dict)
+    for mailbox, some in runs.items():
+        by_zone[zone_of_mailbox(mailbox, zones)][mailbox] = some
+    return (Send(zone, Notifications(some, are_replayed)) for zone, some in by_zone.items())
+
+
+def _match(
+    tables: Tables, state: ChainState, given: Circumstances, task: MatchBatches
+) -> Work[None]:
+    if not fragments.index_of(tables).is_empty:
+        batches = [batch_ending(tables, *each) for each in task.batches]
+        yield from Matcher(tables, state.zones, given).match_logged(batches)
+    yield Send(state.zone, Matched(dict(task.batches)))
+
+
+def _tell_everyone(step: Step, task: MatchBatches, error: Error) -> None:
+    """Nobody can tell whose notifications are missing."""
+    runs: list[Run] = []
+    for source, last in dict(task.batches).items():
+        cause = f"publications up to {last} could not be matched: {error}"
+        encoded = error_notification(source, last, step.roster.time_ms, cause, final=False)
+        runs.append((source, [OutgoingNotification(last, encoded)]))
+    ids = sorted(each.subscription.id for each in fragments.installed(step.tables))
+    for each in _to_mailboxes(dict.fromkeys(ids, runs), step.state.zones, False):
+        step.send(*each)
+    record_progress(step, Matched(dict(task.batches)))
+
+
+tasks.KINDS[MatchBatches] = tasks.TaskKind(_match, _tell_everyone)
+
+
+@handles(Matched)
+def record_progress(step: Step, matched: Matched) -> None:
+    decisions.record_progress(step.tables, RecordProgress(matched.progress))

@@ -1,4 +1,4 @@
-"""Answers requests about the cloud itself, and deletes what has grown too old."""
+"""Answers requests about the cloud itself. Each zone speaks of its own peers."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,33 +6,26 @@ from typing import Any
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError
-from eventcloud.geometry.boxes import WHOLE_SPACE
 from eventcloud.peers.access.graphs import prefixes_of
 from eventcloud.peers.byzantine.agreement.roster import LEFT, Roster, Seat
-from eventcloud.peers.byzantine.machine.scanning import SnapshotReader
+from eventcloud.peers.byzantine.machine.messages import NewSettings
 from eventcloud.peers.byzantine.machine.step import Step, handles
+from eventcloud.peers.byzantine.machine.work import Work
 from eventcloud.peers.control.settings import changed_settings
-from eventcloud.peers.quads.commands import Compact
-from eventcloud.peers.quads.tables import headers, quads, scans
-from eventcloud.peers.quads.tables.views import QuadView
-from eventcloud.peers.retention.commands import Sweep
-from eventcloud.peers.retention.tables import expiries, sweeping
-from eventcloud.peers.storage.operations import Later
-from eventcloud.peers.streams.commands import NextSources, SourceStates
+from eventcloud.peers.quads.commands import CountZone
+from eventcloud.peers.quads.tables import scans
+from eventcloud.peers.streams.commands import NextSources
 from eventcloud.peers.streams.entry import listed_sources
-from eventcloud.peers.streams.tables import streams
-from eventcloud.peers.subscriptions.commands import ForgetMarks
-from eventcloud.peers.subscriptions.tables import deliveries, listings
+from eventcloud.peers.subscriptions.tables import listings
 from eventcloud.rdf.terms import ANY_QUAD
-from eventcloud.sparql.steps import Count
+from eventcloud.wire.byzantine_zones import zone_info
 from eventcloud.wire.messages import operating
-from eventcloud.wire.messages.cloud import Introduce, Introduction, PeerInfo, Settings, ZoneInfo
+from eventcloud.wire.messages.cloud import Introduce, Introduction, PeerInfo
 from eventcloud.wire.messages.operating import CloudStatus, Problem, ZoneStatus
 from eventcloud.wire.messages.publishing import PageSources
 from eventcloud.wire.security.faults import refusal
 
 _SHOWN_ID = 12
-_MARKS_LAST_MS = 24 * 3600 * 1000
 _FIXED_SETTINGS = {"replicas": "a change of `replicas`", "expiry": "expiry", "control": "control"}
 
 
@@ -47,24 +40,34 @@ def _info(seat: Seat) -> PeerInfo:
 
 
 @handles(operating.GetStatus)
-def status(step: Step, _: operating.GetStatus) -> Later[CloudStatus]:
+def status(step: Step, _: operating.GetStatus) -> Work[CloudStatus]:
     roster, state, prefixes = step.roster, step.tables.state, prefixes_of(step.grant)
     peers = [(_info(each), roster.is_up(each.id)) for each in roster.seats]
     members, leader = (
         tuple(shown_id(each.id) for each in roster.members),
         shown_id(roster.leaders[0]),
     )
-    place = state.id, WHOLE_SPACE, (), roster.epoch, roster.term, roster.epoch
-    zone = ZoneInfo(*place, leader, leader, members, tuple(shown_id(s.id) for s in roster.spares))
+    zone = replace(
+        zone_info(roster.cloud, roster.zone, step.state.zones),
+        epoch=roster.epoch,
+        term=roster.term,
+        revision=roster.epoch,
+        leader=leader,
+        preferred_leader=leader,
+        replicas=members,
+        learners=tuple(shown_id(each.id) for each in roster.spares),
+    )
     problems, settings = tuple(_problems(roster)), state.settings
-    whole, reader = scans.count_all(step.tables), SnapshotReader(QuadView(step.tables), prefixes)
+    whole = scans.count_all(step.tables)
+    seen = scans.count(step.tables, CountZone([ANY_QUAD], None, [None], None, prefixes))
 
-    def work() -> CloudStatus:
-        count = reader.count(Count([ANY_QUAD]))[0] if prefixes else whole.work()
+    def work() -> Work[CloudStatus]:
+        yield from ()
+        count = seen.work()[0] if prefixes else whole.work()
         zones = [ZoneStatus(zone, count, not problems, [], settings, zone.learners)]
         return CloudStatus(roster.cloud, not problems, zones, peers, problems=problems)
 
-    return Later(work)
+    return work()
 
 
 def _problems(roster: Roster) -> Iterator[Problem]:
@@ -114,33 +117,24 @@ def introduce(step: Step, _: Introduce) -> Introduction:
 
 
 @handles(operating.ChangeSettings)
-def change_settings(step: Step, request: operating.ChangeSettings) -> Settings:
+def change_settings(step: Step, request: operating.ChangeSettings) -> object:
     state = step.tables.state
     for name in sorted(request.changes.keys() & _FIXED_SETTINGS):
         raise refusal(_FIXED_SETTINGS[name])
     changed = changed_settings(state.settings, request.changes)
     if request.changes and not request.dry_run:
-        state.settings = changed = replace(changed, revision=(changed.revision[0] + 1, ""))
+        changed = replace(changed, revision=(changed.revision[0] + 1, ""))
+        step.send_to_all(NewSettings(changed))
+        return step.when_done(changed)
     return changed
+
+
+@handles(NewSettings)
+def adopt_settings(step: Step, new: NewSettings) -> None:
+    step.tables.state.settings = new.settings
 
 
 @handles(PageSources)
 def page_sources(step: Step, request: PageSources) -> object:
     found = listings.next_sources(step.tables, NextSources(request, step.roster.time_ms))
     return listed_sources(found, request.limit)
-
-
-def clean_up(step: Step) -> bool:
-    """Does some of what `RetentionService` does. Returns whether there may be more."""
-    tables, now_ms = step.tables, step.roster.time_ms
-    has_more = sweeping.sweep(tables, Sweep())
-    versions = headers.prunable(tables, now_ms - int(1000 * tables.state.settings.history_s))
-    names = {source: None for rows in versions.values() for _, source, _ in rows}
-    states = {each.name: each for each in streams.states(tables, SourceStates(list(names)))}
-    if floors := expiries.floors_of(versions, states):
-        quads.compact(tables, Compact(floors, headers.latest_commit_time(tables, floors)))
-        expiries.prune(tables, expiries.pruning(tables, floors))
-    stale = deliveries.stale_marks(tables, now_ms - _MARKS_LAST_MS)
-    finished = [each for each in stale if streams.state_of(tables, each) is None]
-    deliveries.forget_marks(tables, ForgetMarks(finished))
-    return has_more or bool(floors)

@@ -2,20 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+
+from msgspec.structs import replace
 
 from eventcloud.errors import QueryError, SnapshotGoneError
 from eventcloud.peers.access.graphs import prefixes_of, reaches
-from eventcloud.peers.byzantine.machine.scanning import MeteredRun, SnapshotReader, page_of
+from eventcloud.peers.byzantine.commands import FindVersionAt, ListVersionsAt
+from eventcloud.peers.byzantine.machine.scanning import MeteredRun, SnapshotReader, inputs_in
 from eventcloud.peers.byzantine.machine.step import Step, handles
-from eventcloud.peers.commits.keys import CommitKey
-from eventcloud.peers.quads.commands import CountZone, ScanZone, WithVersions
-from eventcloud.peers.quads.tables import scans, versions
-from eventcloud.peers.quads.tables.views import QuadView, check_kept
+from eventcloud.peers.byzantine.machine.work import Work, until_stable
+from eventcloud.peers.quads.commands import ALL_KEPT, ScanZone, WithVersions
+from eventcloud.peers.quads.tables import versions
 from eventcloud.peers.query.evaluator import parsed
 from eventcloud.peers.query.reader import PAGE_QUADS
-from eventcloud.peers.storage.operations import Later
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.sparql.continuous.live_evaluation import evaluate_live
 from eventcloud.sparql.parser import parse_query
@@ -40,110 +41,110 @@ class QueryAction:
 
 
 def _reader(step: Step, at_most: int | None = None) -> SnapshotReader:
-    """Of the present, or of an earlier snapshot."""
-    through = None
-    if at_most is not None and at_most < step.tables.state.commit_time:
-        check_kept(step.tables, at_most)
-        through = CommitKey.end_of(at_most)
-    return SnapshotReader(QuadView(step.tables, through), prefixes_of(step.grant))
+    """Of the present, or of an earlier snapshot.
+
+    Whatever has been answered or read, in any zone, is at or below this one's clock.
+    """
+    time = step.clock if at_most is None else min(at_most, step.clock)
+    return SnapshotReader(step.state.zones, time, prefixes_of(step.grant))
 
 
 @handles(reading.Get)
-def get(step: Step, request: reading.Get) -> Later[reading.QuadPage]:
-    time, key, marks = step.tables.state.commit_time, None, None
+def get(step: Step, request: reading.Get) -> Work[reading.QuadPage]:
+    time, key, marks = None, None, None
     if request.cursor:
         time, key = decode(request.cursor, tuple[WholeNumber, tuple[Term, Term, Term, Term]])
     if request.version is not None and request.since is not None:
         marks = WithVersions(request.since, request.removed)
-    scan = ScanZone(
-        [request.pattern],
-        min(request.limit or PAGE_QUADS, PAGE_QUADS),
-        key and list(key),
-        with_versions=marks,
-        through=CommitKey.end_of(time),
-        graph_prefixes=prefixes_of(step.grant),
-        version=request.version,
-    )
-    try:
-        view = scans.view_for(step.tables, scan)
-    except SnapshotGoneError as error:
-        raise QueryError(str(error)) from None
+    reader, limit = _reader(step, time), min(request.limit or PAGE_QUADS, PAGE_QUADS)
+    scan = ScanZone([request.pattern], limit, key and list(key), with_versions=marks)
 
-    def work() -> reading.QuadPage:
-        quads, last = page_of(view, scan)
-        return reading.QuadPage(reading.join_quads(quads), encode((time, last)) if last else None)
+    def work() -> Work[reading.QuadPage]:
+        try:
+            quads, last = yield from reader.scan(replace(scan, version=request.version))
+        except SnapshotGoneError as error:
+            raise QueryError(str(error)) from None
+        cursor = encode((reader.time, last)) if last else None
+        return reading.QuadPage(reading.join_quads(quads), cursor)
 
-    return Later(work)
+    return work()
 
 
 @handles(reading.CountQuads)
-def count(step: Step, request: reading.CountQuads) -> Later[int]:
-    reader, patterns = _reader(step), [request.pattern]
-    asked = CountZone(patterns, None, [None], None, reader.prefixes, request.version)
-    scans.check_version(step.tables, asked)
-    return Later(lambda: reader.count(Count(patterns, request.cap), request.version)[0])
+def count(step: Step, request: reading.CountQuads) -> Work[int]:
+    counting = _reader(step).count(Count([request.pattern], request.cap), request.version)
+
+    def work() -> Work[int]:
+        return (yield from counting)[0]
+
+    return work()
 
 
 @handles(reading.CountGraphs)
-def count_graphs(step: Step, request: reading.CountGraphs) -> Later[list[int]]:
+def count_graphs(step: Step, request: reading.CountGraphs) -> Work[list[int]]:
     patterns: list[Pattern] = [(None, None, None, graph) for graph in request.graphs]
-    return Later(partial(_reader(step).count, Count(patterns, request.cap)))
+    return _reader(step).count(Count(patterns, request.cap))
 
 
 @handles(reading.ListGraphs)
-def list_graphs(step: Step, _: reading.ListGraphs) -> Later[list[Term]]:
-    return Later(_reader(step).graph_names)
+def list_graphs(step: Step, _: reading.ListGraphs) -> Work[list[Term]]:
+    return _reader(step).graph_names()
 
 
 @handles(reading.ListVersions)
 def list_versions(step: Step, request: reading.ListVersions) -> object:
-    is_seen = reaches(prefixes_of(step.grant), request.graph)
-    return versions.page(step.tables, request) if is_seen else []
+    if not reaches((reader := _reader(step)).prefixes, request.graph):
+        return []
+    return reader.ask_about(request.graph, ListVersionsAt(request, reader.time))
 
 
 @handles(reading.FindVersion)
-def find_version(step: Step, request: reading.FindVersion) -> int:
-    is_seen = reaches(prefixes_of(step.grant), request.graph)
-    return versions.find(step.tables, request) if is_seen else versions.find_in_unwritten(request)
+def find_version(step: Step, request: reading.FindVersion) -> object:
+    if not reaches((reader := _reader(step)).prefixes, request.graph):
+        return versions.find_in_unwritten(request)
+    return reader.ask_about(request.graph, FindVersionAt(request, reader.time))
 
 
 @handles(reading.ListChanges)
-def list_changes(step: Step, request: reading.ListChanges) -> object:
-    state = step.tables.state
-    unknown = reading.Changes(state.commit_time, None)
-    if request.since is None or request.since < state.compacted_time:
-        return unknown
-    reader = SnapshotReader(QuadView(step.tables, None, request.since), prefixes_of(step.grant))
+def list_changes(step: Step, request: reading.ListChanges) -> Work[reading.Changes]:
+    reader, changed = _reader(step), list[Quad]()
     by_shape: dict[tuple[bool, ...], list[Pattern]] = defaultdict(list)
     for pattern in dict.fromkeys(request.patterns):
         by_shape[tuple(term is None for term in pattern)].append(pattern)
 
-    def work() -> reading.Changes:
-        changed: list[Quad] = []
-        for patterns in by_shape.values():
-            for page in reader.pages(patterns, with_versions=WithVersions(0)):
-                changed += ((s, p, o, graph.partition(" ")[0]) for s, p, o, graph in page)
-                if len(changed) > _CHANGED_QUADS:
-                    return unknown
-        return reading.Changes(unknown.snapshot, reading.join_quads(changed))
+    def take(page: list[Quad]) -> None:
+        changed.extend((s, p, o, graph.partition(" ")[0]) for s, p, o, graph in page)
+        if len(changed) > _CHANGED_QUADS:
+            raise QueryError("too much has changed")
 
-    return Later(work)
+    def work() -> Work[reading.Changes]:
+        with suppress(QueryError, SnapshotGoneError):
+            if request.since is not None:
+                options = {"with_versions": WithVersions(ALL_KEPT), "after_time": request.since}
+                for patterns in by_shape.values():
+                    yield from reader.each_page(patterns, take, **options)
+                return reading.Changes(reader.time, reading.join_quads(changed))
+        return (yield from until_stable(reader.time, reading.Changes(reader.time, None)))
+
+    return work()
 
 
 @handles(reading.StartQuery)
 def start_query(step: Step, request: reading.StartQuery) -> QueryAction:
-    source, limits = request.query, step.tables.state.settings.limits
+    source, reader = request.query, _reader(step, request.query.snapshot)
     if source.services:
         raise refusal("LOAD or SERVICE")
-    reader, inputs = _reader(step, source.snapshot), step.inputs(source.strict_default_graph)
+    given = step.circumstances(reader.time)
 
     def start() -> tuple[Query, MeteredRun[None]]:
-        query = parsed(parse_query, source, limits)
-        if source.seeds:
-            return query, MeteredRun(
-                evaluate_live(query, inputs, *source.seeds, None), reader, limits
-            )
-        return query, MeteredRun(evaluate_query(query, inputs), reader, limits)
+        query = parsed(parse_query, source, given.limits)
+        inputs = inputs_in(given, source.strict_default_graph)
+        evaluation = (
+            evaluate_live(query, inputs, *source.seeds, None)
+            if source.seeds
+            else evaluate_query(query, inputs)
+        )
+        return query, MeteredRun(evaluation, reader, given.limits)
 
     return QueryAction((step.session, request.id), start)
 

@@ -1,88 +1,124 @@
-"""Reads quads, and runs evaluations, so that every replica gets the very same answer.
+"""Reads one snapshot of all zones, and runs evaluations on it, alike on every replica."""
 
-Replicas seal and merge their segments at different moments. So the engine is not given those, but
-pages of text in sorted order, which are cut by their content alone.
-"""
-
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
+from random import Random
 from typing import Any, Generic, TypeVar
 
 from msgspec.structs import replace
 
 from eventcloud.errors import QueryError
-from eventcloud.limits import MIB, Limits, take_bytes
+from eventcloud.limits import Limits, take_bytes
 from eventcloud.peers.access.graphs import Prefixes
-from eventcloud.peers.quads.commands import CountZone, ScanZone
-from eventcloud.peers.quads.segments.histories import key_of
-from eventcloud.peers.quads.segments.snapshot import Snapshot
-from eventcloud.peers.quads.tables import scans
-from eventcloud.peers.quads.tables.views import QuadView
+from eventcloud.peers.byzantine.machine.snapshots import PAGE_BYTES, place_of, size_of
+from eventcloud.peers.byzantine.machine.state import Circumstances
+from eventcloud.peers.byzantine.machine.work import Ask, Work, ask_one
+from eventcloud.peers.commits.keys import CommitKey
+from eventcloud.peers.quads.commands import CountZone, ListZoneGraphs, ScanZone, ZonePage
+from eventcloud.peers.query.evaluator import inputs_at
 from eventcloud.peers.query.reader import PAGE_QUADS
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.sparql import steps
-from eventcloud.sparql.engine.streams import run_here
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.steps import Evaluation, Row
+from eventcloud.wire.byzantine_zones import zone_of
+from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.messages.reading import split_quads
 from eventcloud.wire.security.faults import refusal
+from eventcloud.wire.transport.network import Environment
 
 _Result = TypeVar("_Result")
 
-_PAGE_BYTES = 4 * MIB
 _STEPS_PER_S = 300
 """A step, such as a pause or the reading of a thousand quads, is about three milliseconds."""
 
 
-def _size_of(terms: tuple[str | None, ...]) -> int:
-    return sum(map(len, filter(None, terms)))
-
-
-def page_of(view: QuadView, request: ScanZone) -> tuple[list[Quad], list[Term] | None]:
-    """The next quads, and the key to go on from unless they are surely the last."""
-    quads: list[Quad] = []
-    size_bytes, key = 0, request.key
-    while len(quads) < request.limit and size_bytes < _PAGE_BYTES:
-        page = scans.page_of(view, replace(request, key=key, limit=request.limit - len(quads)))
-        quads += (more := split_quads(page.quads))
-        size_bytes += len(page.quads) + 1 - 4 * len(more) if more else 0
-        if (key := page.key) is None and len(quads) < request.limit and size_bytes < _PAGE_BYTES:
-            return quads, None
-    quads = take_bytes(quads, _PAGE_BYTES, _size_of)
-    return quads, key_of((*quads[-1][:3], quads[-1][3].partition(" ")[0]))
+def inputs_in(given: Circumstances, strict_default_graph: bool) -> QueryInputs:
+    environment = Environment(random=Random(given.seed))
+    return inputs_at(given.time_ms, given.limits, environment, strict_default_graph)
 
 
 @dataclass(frozen=True)
 class SnapshotReader:
-    """One snapshot, within a token's graphs."""
+    """The snapshot of one commit time, within a token's graphs."""
 
-    view: QuadView
+    zones: int
+    time: int
     prefixes: Prefixes = ()
 
-    def pages(self, patterns: list[Pattern], **options: Any) -> Iterator[list[Quad]]:
+    @property
+    def through(self) -> CommitKey:
+        return CommitKey.end_of(self.time)
+
+    def ask_about(self, graph: Term, request: Request[Reply]) -> Work[Reply]:
+        return ask_one(self.time, zone_of(graph, self.zones), request)
+
+    def _places_by_zone(self, patterns: list[Pattern]) -> dict[int, list[int]]:
+        places: dict[int, list[int]] = defaultdict(list)
+        for place, (_, _, _, graph) in enumerate(patterns):
+            for zone in range(self.zones) if graph is None else [zone_of(graph, self.zones)]:
+                places[zone].append(place)
+        return places
+
+    def scan(self, request: ScanZone) -> Work[tuple[list[Quad], list[Term] | None]]:
+        """The next quads in sorted order, and the key to go on from unless they are the last."""
+        request = replace(request, through=self.through, graph_prefixes=self.prefixes)
+        asked: dict[int, Request[Any]] = {
+            zone: replace(request, patterns=[request.patterns[place] for place in places])
+            for zone, places in self._places_by_zone(request.patterns).items()
+        }
+        pages: list[ZonePage] = [*(yield Ask(self.time, asked)).values()] if asked else []
+        if len(pages) == 1:
+            return split_quads(pages[0].quads), pages[0].key
+        quads = sorted(chain.from_iterable(split_quads(each.quads) for each in pages), key=place_of)
+        if key := min((each.key for each in pages if each.key), default=None):
+            del quads[bisect_right(quads, key, key=place_of) :]
+        fitting = take_bytes(quads, PAGE_BYTES, size_of)
+        return fitting, key if len(fitting) == len(quads) else place_of(fitting[-1])
+
+    def each_page(
+        self, patterns: list[Pattern], take: Callable[[list[Quad]], object], **options: Any
+    ) -> Work[None]:
         """The options are those of `ScanZone`."""
-        request = ScanZone(patterns, PAGE_QUADS, graph_prefixes=self.prefixes, **options)
-        while patterns:
-            quads, key = page_of(self.view, request)
-            yield quads
+        request = ScanZone(patterns, PAGE_QUADS, **options)
+        while True:
+            quads, key = yield from self.scan(request)
+            take(quads)
             if key is None:
                 return
             request = replace(request, key=key)
 
-    def count(self, count: steps.Count, version: int | None = None) -> list[int]:
-        ranges = count.object_ranges or [None] * len(count.patterns)
-        request = CountZone(count.patterns, count.cap, ranges, None, self.prefixes, version)
-        counts = scans.counts_in(self.view, request)
-        return counts if count.cap is None else [min(each, count.cap) for each in counts]
+    def count(self, count: steps.Count, version: int | None = None) -> Work[list[int]]:
+        patterns, by_zone = count.patterns, self._places_by_zone(count.patterns)
+        ranges, totals = count.object_ranges or [None] * len(patterns), [0] * len(patterns)
+        asked: dict[int, Request[Any]] = {
+            zone: CountZone(
+                [patterns[place] for place in places],
+                count.cap,
+                [ranges[place] for place in places],
+                self.through,
+                self.prefixes,
+                version,
+            )
+            for zone, places in by_zone.items()
+        }
+        for zone, counts in (yield Ask(self.time, asked)).items():
+            for place, each in zip(by_zone[zone], counts, strict=True):
+                totals[place] += each
+        return totals if count.cap is None else [min(each, count.cap) for each in totals]
 
-    def graph_names(self) -> list[Term]:
-        return sorted(run_here(Snapshot(self.view.segments(), self.prefixes).graph_names()))
+    def graph_names(self) -> Work[list[Term]]:
+        request = ListZoneGraphs(self.through, self.prefixes)
+        names = yield Ask(self.time, dict.fromkeys(range(self.zones), request))
+        return sorted(chain.from_iterable(names.values()))
 
-    def page(self, scan: steps.Scan) -> steps.Page:
-        if not scan.patterns:
-            return steps.Page([])
+    def page(self, scan: steps.Scan) -> Work[steps.Page]:
         limit = min(scan.limit or PAGE_QUADS, PAGE_QUADS)
         request = ScanZone(scan.patterns, limit, scan.cursor, None, scan.object_range)
-        return steps.Page(*page_of(self.view, replace(request, graph_prefixes=self.prefixes)))
+        return steps.Page(*(yield from self.scan(request)))
 
 
 class MeteredRun(Generic[_Result]):
@@ -101,36 +137,38 @@ class MeteredRun(Generic[_Result]):
     def has_more(self) -> bool:
         return not self.is_finished or bool(self._rows)
 
-    def next_rows(self) -> list[Row]:
+    def next_rows(self) -> Work[list[Row]]:
         answer = None
         while not self.is_finished and len(self._rows) < PAGE_QUADS:
             try:
-                answer = self._answer(self._evaluation.send(answer))
+                step = self._evaluation.send(answer)
             except StopIteration as stop:
                 self.result, self.is_finished = stop.value, True
-        rows = take_bytes(self._rows, _PAGE_BYTES, _size_of)
+            else:
+                answer = yield from self._answer(step)
+        rows = take_bytes(self._rows, PAGE_BYTES, size_of)
         del self._rows[: len(rows)]
         return rows
 
-    def to_end(self) -> _Result:
+    def to_end(self) -> Work[_Result]:
         while not self.is_finished:
-            self.next_rows()
+            yield from self.next_rows()
         return self.result
 
-    def _answer(self, step: steps.Step) -> object:
+    def _answer(self, step: steps.Step) -> Work[object]:
         self._steps_left -= 1
         if self._steps_left < 0:
             limit_s = self._limits.query_time_s
             raise QueryError(f"stopped at the query_time_s limit of {limit_s:g} s")
         match step:
             case steps.Scan():
-                page = self._reader.page(step)
+                page = yield from self._reader.page(step)
                 self._steps_left -= len(page.quads) // 1000
                 return page
             case steps.Count():
-                return self._reader.count(step)
+                return (yield from self._reader.count(step))
             case steps.GraphNames():
-                return self._reader.graph_names()
+                return (yield from self._reader.graph_names())
             case steps.Fetch():
                 raise refusal("LOAD or SERVICE")
             case steps.Blocking():

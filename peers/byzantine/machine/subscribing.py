@@ -1,57 +1,38 @@
-"""Makes and removes subscriptions, and replays history into new ones.
-
-A replay takes a few batches at the end of each block, in order of time. Its fragments are installed
-in the step in which it reaches the end of the history, so it misses and repeats nothing.
-"""
+"""Makes and removes subscriptions, and puts notifications into their mailboxes."""
 
 from collections import Counter
 
 from msgspec.structs import replace
 
-from eventcloud.limits import MIB, take_bytes
-from eventcloud.peers.byzantine.machine import matching
-from eventcloud.peers.byzantine.machine.publishing import expand, slice_of
+from eventcloud.errors import Error
+from eventcloud.peers.byzantine.machine import replaying, tasks
+from eventcloud.peers.byzantine.machine.messages import (
+    AddSubscription,
+    Notifications,
+    RemoveSubscriptions,
+    ReplayStep,
+)
 from eventcloud.peers.byzantine.machine.refusals import check_repeatable, check_subscription
 from eventcloud.peers.byzantine.machine.step import Step, handles
 from eventcloud.peers.matching.commands import Install, Uninstall
 from eventcloud.peers.matching.plans import planned_fragments
 from eventcloud.peers.matching.tables import fragments
-from eventcloud.peers.matching.tables.index import FragmentIndex
-from eventcloud.peers.quads.commands import KnownVersions
-from eventcloud.peers.quads.tables import headers
-from eventcloud.peers.quads.tables.views import QuadView
-from eventcloud.peers.storage.operations import READS
-from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.streams.tables import streams
-from eventcloud.peers.subscriptions.commands import (
-    Activate,
-    Deliver,
-    Discard,
-    GoLive,
-    ListHistory,
-)
-from eventcloud.peers.subscriptions.replay import loss_of_history
+from eventcloud.peers.subscriptions.commands import Activate, Deliver, Discard
 from eventcloud.peers.subscriptions.tables import deliveries, mailboxes
 from eventcloud.sparql.parser import parse_query
 from eventcloud.subscription_options import check_request
+from eventcloud.wire.byzantine_zones import zone_of_mailbox
 from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wire.messages.subscribing import (
-    MailboxState,
     StoredSubscription,
     Subscribe,
     Unsubscribe,
     subscription_name,
 )
 
-Cursor = tuple[int, str, int]
-"""The time, source and last sequence of the last batch that a replay has taken."""
-
-_BATCHES_PER_STEP = 200
-_NEVER_MS = 1 << 62
-
 
 @handles(Subscribe)
-def subscribe(step: Step, request: Subscribe) -> MailboxState:
+def subscribe(step: Step, request: Subscribe) -> object:
     tables, limits = step.tables, step.tables.state.settings.limits
     check_request(request)
     check_subscription(request)
@@ -61,59 +42,65 @@ def subscribe(step: Step, request: Subscribe) -> MailboxState:
         check_repeatable(parse_query(request.query, limits=limits), "a subscription")
     state = mailboxes.subscribe(tables, request)
     replaced = (each for each in mailboxes.named(tables, [request.name]) if each.phase == "closing")
-    discard(tables, [each.subscription.id for each in replaced])
+    _discard(step, [each.subscription.id for each in replaced])
     if state.phase == "installing":
         mailboxes.activate(tables, Activate([state.subscription.id]))
-        if state.replay_since_ms is None:
-            fragments.install(tables, Install([replace(planned, subscription=state.subscription)]))
-    return state
+        planned = replace(planned, subscription=state.subscription)
+        step.send_to_all(AddSubscription(planned, state.replay_since_ms))
+    return step.when_done(state)
 
 
 @handles(Unsubscribe)
 def unsubscribe(step: Step, request: Unsubscribe) -> None:
-    mailboxes.unsubscribe(step.tables, request)
-    discard(step.tables, [request.id])
-
-
-def discard(tables: Tables, ids: list[str]) -> None:
-    fragments.uninstall(tables, Uninstall(ids))
-    mailboxes.discard(tables, Discard(ids))
+    """Only the zone that has the mailbox can check whose it is."""
+    if mailboxes.state_of(step.tables, request.id):
+        mailboxes.unsubscribe(step.tables, request)
+        _discard(step, [request.id])
 
 
 def end_leases(step: Step) -> None:
     """Removes the unnamed subscriptions whose readers 2f+1 members have not heard from."""
     votes = Counter(m for report in step.roster.fresh_reports() for m in set(report.lapsed))
     lapsed = sorted(mailbox for mailbox, count in votes.items() if count >= step.roster.quorum)
-    discard(step.tables, [each for each in lapsed if subscription_name(each).startswith(UNNAMED)])
+    unnamed = [each for each in lapsed if subscription_name(each).startswith(UNNAMED)]
+    _discard(step, list(mailboxes.states_of(step.tables, unnamed)))
 
 
-def replay_some(step: Step, mailbox: str, cursor: Cursor | None) -> Cursor | None:
-    """Takes one step from the cursor, or from the start. Returns None once the replay is over."""
-    tables, state = step.tables, mailboxes.state_of(step.tables, mailbox)
-    if not (state and mailboxes.is_open(state)) or (since_ms := state.replay_since_ms) is None:
-        return None
-    if cursor is None and since_ms:
-        lost = (
-            s for s in streams.all_states(tables) if s.trimmed and s.trimmed_time_ms >= since_ms
-        )
-        runs = [(each.name, [loss_of_history(each)]) for each in lost]
-        deliveries.deliver(tables, Deliver({mailbox: runs}, replayed=True))
-    listing = ListHistory(cursor or (since_ms, "", 0), _NEVER_MS, _BATCHES_PER_STEP)
-    entries = READS[ListHistory].run(tables, listing)
-    planned = planned_fragments(state.subscription)
-    index, view = FragmentIndex([planned]), QuadView(tables)
-    for _, source, last, _ in (taken := take_bytes(entries, MIB, lambda each: each[3])):
-        stream_slice = slice_of(*streams.batches(tables, source, last - 1, last, 1))
-        if stream_slice.published:
-            marks = stream_slice.marks(list(range(len(stream_slice.published))))
-            versions = headers.known_versions(tables, KnownVersions(marks))
-            stream_slice.set_versions({place: n for place, n in enumerate(versions) if n > 1})
-        for each in stream_slice.published:
-            expand(each, view)
-        matching.match(step, stream_slice, index, is_replay=True)
-    if len(taken) < len(entries) or len(entries) == _BATCHES_PER_STEP:
-        time_ms, source, last, _ = taken[-1]
-        return time_ms, source, last
-    deliveries.go_live(tables, GoLive(mailbox))
-    fragments.install(tables, Install([planned]))
-    return None
+def _discard(step: Step, ids: list[str]) -> None:
+    if ids:
+        mailboxes.discard(step.tables, Discard(ids))
+        take_turn(step, RemoveSubscriptions(ids))
+
+
+@handles(Notifications)
+def deliver(step: Step, sent: Notifications) -> None:
+    if ended := deliveries.deliver(step.tables, Deliver(sent.runs, replayed=sent.are_replayed)):
+        take_turn(step, RemoveSubscriptions(ended))
+
+
+@handles(AddSubscription, RemoveSubscriptions)
+def take_turn(step: Step, change: AddSubscription | RemoveSubscriptions) -> None:
+    tasks.start(step, change, step.clock)
+
+
+def _add(step: Step, added: AddSubscription) -> None:
+    fragments.install(step.tables, Install([added.fragments]))
+    if added.replay_since_ms is not None:
+        replaying.keep_history(step, added.fragments.subscription.id, added.replay_since_ms)
+
+
+def _remove(step: Step, removed: RemoveSubscriptions) -> None:
+    """The other zones hear of it only now, when no step of a replay still reads their history."""
+    fragments.uninstall(step.tables, Uninstall(removed.ids))
+    replaying.forget(step, removed.ids)
+    if zone_of_mailbox(removed.ids[0], step.state.zones) == step.state.zone:
+        for zone in step.state.others:
+            step.send(zone, removed)
+
+
+def _give_up(step: Step, replay: ReplayStep, _: Error) -> None:
+    _discard(step, [replay.subscription.id])
+
+
+tasks.IN_TURN |= {AddSubscription: _add, RemoveSubscriptions: _remove}
+tasks.KINDS[ReplayStep] = tasks.TaskKind(replaying.replay_some, _give_up)

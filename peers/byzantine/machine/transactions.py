@@ -1,25 +1,36 @@
-"""Runs updates, deletes and large puts. Nothing else runs meanwhile, so each is simply atomic."""
+"""Runs updates, deletes and large puts.
+
+One that reads takes a commit time, and is evaluated on the snapshot just before that. Until it is
+done, its zone promises no more than that snapshot, so no zone stores anything in between.
+"""
 
 from collections import Counter
 from contextlib import closing
+from functools import partial
 
-from eventcloud.errors import AccessError, InputError
+from eventcloud.errors import AccessError, Error, InputError, UnavailableError
 from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
 from eventcloud.peers.access.graphs import prefixes_of
 from eventcloud.peers.access.rights import has_right
 from eventcloud.peers.access.updates import check_update, would_disclose
+from eventcloud.peers.byzantine.machine import tasks
 from eventcloud.peers.byzantine.machine.admission import admit_batch
+from eventcloud.peers.byzantine.machine.messages import CommitWrite, RunTransaction
 from eventcloud.peers.byzantine.machine.publishing import carry_out
 from eventcloud.peers.byzantine.machine.refusals import check_repeatable
-from eventcloud.peers.byzantine.machine.scanning import MeteredRun, SnapshotReader
+from eventcloud.peers.byzantine.machine.scanning import MeteredRun, SnapshotReader, inputs_in
+from eventcloud.peers.byzantine.machine.snapshots import batch_ending
+from eventcloud.peers.byzantine.machine.state import ChainState, Circumstances
 from eventcloud.peers.byzantine.machine.step import Step, handles
+from eventcloud.peers.byzantine.machine.work import ReadHere, Send, Work, until_done
+from eventcloud.peers.commits.keys import CommitKey
 from eventcloud.peers.quads.commands import Versions
-from eventcloud.peers.quads.tables import headers
-from eventcloud.peers.quads.tables.views import QuadView
 from eventcloud.peers.query.evaluator import parsed
+from eventcloud.peers.storage.sql import dump
+from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.checking import checking
-from eventcloud.peers.streams.tables import parts, streams
+from eventcloud.peers.streams.tables import parts
 from eventcloud.peers.transactions.actions import check_update_size
 from eventcloud.peers.transactions.commands import CommitTransaction, StagedBatch
 from eventcloud.peers.transactions.service import check_transaction
@@ -31,6 +42,7 @@ from eventcloud.rdf.terms import Term
 from eventcloud.sparql.parser import parse_update
 from eventcloud.sparql.steps import Count
 from eventcloud.sparql.update import evaluate_update
+from eventcloud.wire.byzantine import error_from, named_error
 from eventcloud.wire.messages.transactions import (
     Outcome,
     Precondition,
@@ -40,61 +52,138 @@ from eventcloud.wire.messages.transactions import (
     Write,
 )
 from eventcloud.wire.security.faults import refusal
+from eventcloud.wire.security.tokens import Grant
 
 _Staged = list[tuple[StagedBatch, list[Term]]]
 """Each batch with its graphs."""
+_Evaluated = Work[tuple[Outcome, list[bytes]]]
 
 
 @handles(Transact)
-def transact(step: Step, request: Transact) -> Outcome:
-    tables, source = step.tables, request.source
+def transact(step: Step, request: Transact) -> object:
     check_transaction(request)
-    if earlier := commits.outcome_of(tables, source, step.grant):
-        return earlier
-    reader = SnapshotReader(QuadView(tables), prefixes_of(step.grant))
-    condition, staged = request.precondition, _Staged()
-    if condition and (version := _failure(step, condition)) is not None:
+    if not commits.outcome_of(step.tables, request.source, request.grant):
+        step.tables.db.execute("DELETE FROM failures WHERE source = ?", [request.source])
+        time = step.new_time()
+        if isinstance(request.action, Write) and not request.precondition:
+            commit(step, CommitWrite(request, time, Outcome(), []))
+        else:
+            tasks.start(step, RunTransaction(request), time - 1)
+    return _outcome(request, step.tables) if step.is_only_zone else _awaited(request)
+
+
+def _awaited(request: Transact) -> Work[Outcome]:
+    """It waits for the evaluation, and then for the matching that this has queued."""
+    yield from until_done(None)
+    found: Outcome | Error = yield ReadHere(partial(_outcome, request))
+    if isinstance(found, Error):
+        raise found
+    return (yield from until_done(found))
+
+
+def _outcome(request: Transact, tables: Tables) -> Outcome | Error:
+    if outcome := commits.outcome_of(tables, request.source, request.grant):
+        return outcome
+    sql = "SELECT record FROM failures WHERE source = ?"
+    failures = tables.db.load_all(tuple[str, str], sql, request.source)
+    return error_from(*failures[0]) if failures else UnavailableError("it is being run again")
+
+
+def _evaluate(
+    tables: Tables, state: ChainState, given: Circumstances, task: RunTransaction
+) -> Work[None]:
+    request, reader = task.request, SnapshotReader(state.zones, given.time)
+    action, condition, grant = request.action, request.precondition, request.grant
+    outcome, batches = Outcome(), list[bytes]()
+    if condition and (version := (yield from _failure(reader, condition))) is not None:
         outcome = Outcome(failed_at=version)
-    elif isinstance(request.action, Write):
-        staged, outcome = _uploaded(step, source, request.action), Outcome()
-    elif isinstance(request.action, Update):
-        staged, outcome = _updating(step, reader, request.action)
-    else:
-        staged, outcome = _removing(step, reader, request.action)
-    counts = Counter(graph for _, graphs in staged for graph in graphs)
-    batches = [
-        StagedBatch(b.upload, b.parts, b.digest, b.data, [g for g in graphs if counts[g] > 1])
-        for b, graphs in staged or [_inline(step, pack([]))]
-    ]
-    commits.commit(tables, CommitTransaction(source, step.key, batches, outcome, step.grant))
-    for sequence in range(len(batches)):
-        carry_out(step, *streams.batches(tables, source, sequence, sequence + 1, 1))
-    return outcome
+    elif not isinstance(action, Write):
+        reader = SnapshotReader(state.zones, given.time, prefixes_of(grant))
+        outcome, batches = yield from (
+            _updating(given, reader, action, grant)
+            if isinstance(action, Update)
+            else _removing(given, reader, action, grant)
+        )
+    yield Send(state.zone, CommitWrite(request, given.time + 1, outcome, batches))
 
 
-def _failure(step: Step, condition: Precondition) -> int | None:
+def _note_failure(step: Step, task: RunTransaction, error: Error) -> None:
+    row = task.request.source, step.roster.time_ms, dump(named_error(error))
+    step.tables.db.execute("REPLACE INTO failures VALUES (?, ?, ?)", row)
+
+
+tasks.KINDS[RunTransaction] = tasks.TaskKind(_evaluate, _note_failure)
+
+
+def _failure(reader: SnapshotReader, condition: Precondition) -> Work[int | None]:
     """The graph's version, if the condition does not hold."""
-    [version] = headers.versions(step.tables, Versions([condition.graph], step.key)).versions
-    [count] = SnapshotReader(QuadView(step.tables)).count(
-        Count([(None, None, None, condition.graph)], 1)
-    )
+    graph = condition.graph
+    [version] = (yield from reader.ask_about(graph, Versions([graph], reader.through))).versions
+    [count] = yield from reader.count(Count([(None, None, None, graph)], 1))
     holds = condition.allows(version) and condition.has_quads in (None, bool(count))
     return None if holds else version
 
 
-def _admitted_graphs(step: Step, packed: bytes) -> list[Term]:
+def _updating(
+    given: Circumstances, reader: SnapshotReader, update: Update, grant: Grant | None
+) -> _Evaluated:
+    tree = parsed(parse_update, update.text, given.limits)
+    check_update(tree, grant)
+    check_repeatable(tree, "an update")
+    evaluation = evaluate_update(tree, inputs_in(given, update.text.strict_default_graph))
+    added, removed = yield from MeteredRun(evaluation, reader, given.limits).to_end()
+    check_update_size(added, removed, given.limits)
+    outcome = Outcome() if would_disclose(tree, grant) else Outcome(len(added), len(removed))
+    return outcome, [pack(changes_of(added, removed))]
+
+
+def _removing(
+    given: Circumstances, reader: SnapshotReader, remove: Remove, grant: Grant | None
+) -> _Evaluated:
+    if not has_right(grant, "read"):
+        raise AccessError("deleting by pattern needs the read right too")
+    if remove.versions:
+        raise refusal("expiry")
+    with closing(WriteParts(16 * MIB, 2 * MIB, given.limits.publication_bytes)) as removed:
+        yield from reader.each_page(remove.patterns, removed.add)
+        batches = [pack(changes_of([], each)) for each in removed.parts(in_order=False)]
+        return Outcome(0, removed.count), batches
+
+
+@handles(CommitWrite)
+def commit(step: Step, write: CommitWrite) -> None:
+    """A repeat of the request may have been queued before the first was done."""
+    tables, request = step.tables, write.request
+    source, grant = request.source, request.grant
+    if commits.outcome_of(tables, source, grant):
+        return
+    staged = [_inline(step, each, grant) for each in write.batches]
+    if isinstance(request.action, Write) and write.outcome.failed_at is None:
+        staged = _uploaded(step, source, request.action, grant)
+    counts = Counter(graph for _, graphs in staged for graph in graphs)
+    batches = [
+        StagedBatch(b.upload, b.parts, b.digest, b.data, [g for g in graphs if counts[g] > 1])
+        for b, graphs in staged or [_inline(step, pack([]), grant)]
+    ]
+    key = CommitKey(write.time, 1)
+    commits.commit(tables, CommitTransaction(source, key, batches, write.outcome, grant))
+    for last in range(1, len(batches) + 1):
+        carry_out(step, batch_ending(tables, source, last), write.time)
+
+
+def _admitted_graphs(step: Step, packed: bytes, grant: Grant | None) -> list[Term]:
     admit_batch(step, packed)
-    if step.grant and step.grant.graph_prefixes:
-        ownership.check_batch(packed, step.grant)
+    if grant and grant.graph_prefixes:
+        ownership.check_batch(packed, grant)
     batch = Batch(packed)
     return [batch.terms[graph] for graph in batch.graphs]
 
 
-def _inline(step: Step, packed: bytes) -> tuple[StagedBatch, list[Term]]:
-    return StagedBatch(0, 0, b"", packed), _admitted_graphs(step, packed)
+def _inline(step: Step, packed: bytes, grant: Grant | None) -> tuple[StagedBatch, list[Term]]:
+    return StagedBatch(0, 0, b"", packed), _admitted_graphs(step, packed, grant)
 
 
-def _uploaded(step: Step, source: str, write: Write) -> _Staged:
+def _uploaded(step: Step, source: str, write: Write, grant: Grant | None) -> _Staged:
     staged = _Staged()
     for upload, count in enumerate(write.parts, 1):
         append = commits.append_of(source, StagedBatch(upload, count, b""))
@@ -102,32 +191,5 @@ def _uploaded(step: Step, source: str, write: Write) -> _Staged:
             raise InputError("parts of a write are missing: it may take an hour at most to send")
         at_once(checking(append, packed := b"".join(leading), step.tables.state.settings.limits))
         digest = at_once(parts.digesting(leading))
-        staged.append((StagedBatch(upload, count, digest), _admitted_graphs(step, packed)))
+        staged.append((StagedBatch(upload, count, digest), _admitted_graphs(step, packed, grant)))
     return staged
-
-
-def _updating(step: Step, reader: SnapshotReader, update: Update) -> tuple[_Staged, Outcome]:
-    limits = step.tables.state.settings.limits
-    tree = parsed(parse_update, update.text, limits)
-    check_update(tree, step.grant)
-    check_repeatable(tree, "an update")
-    evaluation = evaluate_update(tree, step.inputs(update.text.strict_default_graph))
-    added, removed = MeteredRun(evaluation, reader, limits).to_end()
-    check_update_size(added, removed, limits)
-    outcome = Outcome() if would_disclose(tree, step.grant) else Outcome(len(added), len(removed))
-    return [_inline(step, pack(changes_of(added, removed)))], outcome
-
-
-def _removing(step: Step, reader: SnapshotReader, remove: Remove) -> tuple[_Staged, Outcome]:
-    if not has_right(step.grant, "read"):
-        raise AccessError("deleting by pattern needs the read right too")
-    if remove.versions:
-        raise refusal("expiry")
-    limit_bytes = step.tables.state.settings.limits.publication_bytes
-    with closing(WriteParts(16 * MIB, 2 * MIB, limit_bytes)) as removed:
-        for page in reader.pages(remove.patterns):
-            removed.add(page)
-        some = removed.parts(in_order=False)
-        return [_inline(step, pack(changes_of([], each))) for each in some], Outcome(
-            0, removed.count
-        )

@@ -13,6 +13,9 @@ from eventcloud.rdf.terms import Term
 from eventcloud.wire.messages.fields import TRANSACTION
 from eventcloud.wire.messages.reading import VERSIONS_PER_PAGE, FindVersion, ListVersions
 
+_NOW = 1 << 62
+"""As the commit time up to which versions count."""
+
 
 def _is_unfinished(table: str) -> str:
     """An SQL condition: the row `this` is of a transaction that goes on in the next version."""
@@ -21,20 +24,22 @@ def _is_unfinished(table: str) -> str:
 
 
 @read(ListVersions)
-def page(tables: Tables, request: ListVersions) -> list[tuple[int, int, str]]:
+def page(tables: Tables, request: ListVersions, time: int = _NOW) -> list[tuple[int, int, str]]:
     table = table_of(tables, request.graph)
     sql = f"""
         SELECT version, time_ms, source FROM {table} AS this
-        WHERE graph = ? AND version > ? AND NOT {_is_unfinished(table)} ORDER BY version LIMIT ?
+        WHERE graph = ? AND version > ? AND commit_time <= {time:d}
+        AND NOT {_is_unfinished(table)} ORDER BY version LIMIT ?
     """
     return tables.db.execute(sql, (request.graph, request.after, VERSIONS_PER_PAGE)).fetchall()
 
 
 @read(FindVersion)
-def find(tables: Tables, request: FindVersion) -> int:
+def find(tables: Tables, request: FindVersion, time: int = _NOW) -> int:
     db, graph, version = tables.db, request.graph, request.version
     table = table_of(tables, graph)
-    rows, is_whole = f"FROM {table} AS this WHERE graph = ?", f"NOT {_is_unfinished(table)}"
+    rows = f"FROM {table} AS this WHERE graph = ? AND commit_time <= {time:d}"
+    is_whole = f"NOT {_is_unfinished(table)}"
     first = db.scalar(f"SELECT min(version) {rows} AND version > 0", graph)
     if first is None:
         return find_in_unwritten(request)

@@ -96,15 +96,25 @@ def _sequenced(tables: Tables, command: Append, leading: list[bytes], kind: Sequ
 
 def _keyed(tables: Tables, command: Append, leading: list[bytes], kind: Keyed) -> Appended:
     state = streams.owned_state(tables, command.source, command.grant)
-    find, execute = "SELECT last, digest FROM history WHERE source = ? AND", tables.db.execute
-    if row := execute(f"{find} key = ?", (state.name, kind.key)).fetchone():
-        repeat = Appended(row[0], differs=row[1] != kind.digest)
-    elif row := execute(f"{find} event = ?", (state.name, kind.event)).fetchone():
-        repeat = Appended(row[0])
-    else:
+    if not (repeat := _with_same_key(tables, state.name, kind)):
         return _add_to_stream(tables, command, leading, state, **asdict(kind))
     parts.discard_upload(tables, command)
     return replace(repeat, rejections=streams.rejections_of(tables, state.name, repeat.sequence))
+
+
+def _with_same_key(tables: Tables, source: str, kind: Keyed) -> Appended | None:
+    find, execute = "SELECT last, digest FROM history WHERE source = ? AND", tables.db.execute
+    if row := execute(f"{find} key = ?", (source, kind.key)).fetchone():
+        return Appended(row[0], differs=row[1] != kind.digest)
+    row = execute(f"{find} event = ?", (source, kind.event)).fetchone()
+    return Appended(row[0]) if row else None
+
+
+def is_repeat(tables: Tables, source: str, kind: Sequenced | Keyed) -> bool:
+    """Whether the stream has that batch already."""
+    if isinstance(kind, Keyed):
+        return _with_same_key(tables, source, kind) is not None
+    return (state := streams.state_of(tables, source)) is not None and kind.last <= state.sequence
 
 
 def _forwarded(tables: Tables, command: Append, leading: list[bytes], kind: Forwarded) -> Appended:

@@ -31,7 +31,7 @@ def test_a_leader_that_fills_its_blocks_with_its_own_requests_falls(lets_one_thr
 
     async def scenario(world):
         await world.start_cloud()
-        name = world.roster.leaders[0]
+        name = world.rosters[0].leaders[0]
         cheat = next(replica_on(each) for each in world.machines if each.name == name)
         core, fillers, numbers = cheat.chain.core, deque(), count(1)
         propose, due = core._propose_if_due, {"block": 0, "client": 0}
@@ -39,7 +39,7 @@ def test_a_leader_that_fills_its_blocks_with_its_own_requests_falls(lets_one_thr
         def add_filler():
             place = b"filler", next(numbers), 0, 0
             fillers.append(SignedRequest.of(world.credentials_of(name), place, Continue()))
-            for member in world.roster.leaders:
+            for member in world.rosters[0].leaders:
                 cheat.links.tell(member, RelayedRequest(fillers[-1]))
 
         def first_block():
@@ -56,8 +56,8 @@ def test_a_leader_that_fills_its_blocks_with_its_own_requests_falls(lets_one_thr
         core._propose_if_due = lambda: trio.current_time() > due["block"] and propose()
         for _ in range(6):
             world.tasks.start_soon(keep_asking, world)
-        await world.until(lambda: cheat.chain._wake() or world.roster.leaders[0] != name, 15)
-        assert world.roster.leaders[-1] == name
+        await world.until(lambda: cheat.chain._wake() or world.rosters[0].leaders[0] != name, 15)
+        assert world.rosters[0].leaders[-1] == name
 
     run_simulation(1, scenario, kind=ByzantineWorld)
 
@@ -83,8 +83,8 @@ def test_a_peer_that_promises_blocks_and_gives_none_holds_nobody_up(seed):
         await trio.sleep(50)  # until its link has been measured as very slow
         victim.chain.hear = lambda sender, m: isinstance(m, Proposal) or hear(sender, m)
         for _ in range(3):
-            height = world.roster.height + 1
-            await world.until(lambda height=height: world.roster.height >= height)
+            height = world.rosters[0].height + 1
+            await world.until(lambda height=height: world.rosters[0].height >= height)
             await world.until(lambda height=height: victim.chain.roster.height >= height, 2)
 
     run_simulation(seed, scenario, kind=ByzantineWorld)

@@ -1,0 +1,79 @@
+"""Work that may have to wait for other zones. It is a generator, which yields what it needs.
+
+So one definition serves both ways to run it: at once, where the cloud has a single zone, and beside
+the state machine, by `zones.reading`.
+"""
+
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from eventcloud.errors import Error
+from eventcloud.peers.byzantine.machine.messages import ZoneMessage
+from eventcloud.peers.byzantine.machine.state import ChainState
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.wire.codec import Reply, Request
+
+_Result = TypeVar("_Result")
+
+
+class Ask(NamedTuple):
+    """Reads some zones, each once it has stored all up to that time. Gives the replies by zone."""
+
+    time: int
+    requests: dict[int, Request[Any]]
+
+
+class Send(NamedTuple):
+    """Only a task may."""
+
+    zone: int
+    message: ZoneMessage
+
+
+class Until(NamedTuple):
+    """Gives the state, once it holds of that. Only a client's answer may wait so."""
+
+    holds: Callable[[ChainState], object]
+
+
+class ReadHere(NamedTuple):
+    """Gives what that finds in this replica's tables as they are now."""
+
+    read: Callable[[Tables], object]
+
+
+Need: TypeAlias = Ask | Send | Until | ReadHere
+Work: TypeAlias = Generator[Need, Any, _Result]
+
+
+class Done(NamedTuple):
+    result: Any
+
+
+def resumed(work: Work[Any], answer: object) -> Need | Done:
+    """Its next need. An answer that is an error is raised in it."""
+    try:
+        return work.throw(answer) if isinstance(answer, Error) else work.send(answer)
+    except StopIteration as stop:
+        return Done(stop.value)
+
+
+def ask_one(time: int, zone: int, request: Request[Reply]) -> Work[Reply]:
+    replies: dict[int, Reply] = yield Ask(time, {zone: request})
+    return replies[zone]
+
+
+def until_stable(time: int, reply: _Result) -> Work[_Result]:
+    """Every zone's clock has then reached that time, so whatever begins later comes after it."""
+    yield Until(lambda state: state.stable >= time)
+    return reply
+
+
+def until_done(reply: _Result) -> Work[_Result]:
+    """Waits for the tasks so far, and then until the other zones have had all that was sent."""
+    queued = (yield Until(bool)).tasks_queued
+    awaited = [c.awaited for c in (yield Until(lambda s: s.tasks_done >= queued)).channels]
+    yield Until(
+        lambda s: all(c.acknowledged >= n for c, n in zip(s.channels, awaited, strict=True))
+    )
+    return reply

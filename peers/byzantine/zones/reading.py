@@ -1,0 +1,119 @@
+"""Runs `Work` beside the state machine, and reads for it this replica and the other zones.
+
+A read of a snapshot is not ordered. It waits until the replica has come that far, and so every
+honest one gives the same answer, whenever it is asked.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import trio
+
+from eventcloud.errors import Error, QueryError, StorageError, UnavailableError
+from eventcloud.limits import MIB
+from eventcloud.peers.byzantine.answers import is_passing
+from eventcloud.peers.byzantine.commands import ReadZone
+from eventcloud.peers.byzantine.execution import Execution
+from eventcloud.peers.byzantine.links import Links
+from eventcloud.peers.byzantine.machine.snapshots import read_zone
+from eventcloud.peers.byzantine.machine.work import (
+    Ask,
+    Done,
+    Need,
+    ReadHere,
+    Until,
+    Work,
+    ask_one,
+    resumed,
+)
+from eventcloud.peers.storage.disk import Disk
+from eventcloud.peers.subscriptions.commands import ListHistory
+from eventcloud.waiting import task_group
+from eventcloud.wire.byzantine import Answer, error_from
+from eventcloud.wire.codec import Request, decode, encode, request_from
+from eventcloud.wire.messages.cloud import RedirectError
+
+_READS_AT_ONCE = 4
+_LONGEST_WAIT_S = 10.0
+"""Beside the time that a transaction may take."""
+_ASK_AGAIN_AFTER_S = 0.25
+_REQUEST_BYTES = 128 * MIB
+
+
+class ZoneReader:
+    def __init__(self, disk: Disk, execution: Execution, links: Links, zone: int) -> None:
+        self._disk, self._execution, self._links, self._zone = disk, execution, links, zone
+        self._turns = trio.Semaphore(_READS_AT_ONCE)
+
+    async def run(self, work: Work[Any]) -> Any:
+        """Raises `UnavailableError` if some zone keeps it waiting for too long."""
+        answer: object = None
+        while not isinstance(need := await self._compute(partial(resumed, work, answer)), Done):
+            limits = self._execution.file.state.settings.limits
+            with trio.move_on_after(_LONGEST_WAIT_S + 2 * limits.query_time_s) as waiting:
+                answer = await self.answer(need)
+            if waiting.cancelled_caught:
+                raise UnavailableError("a zone of the cloud is unavailable")
+        return need.result
+
+    async def work_for(self, request: ReadZone) -> Work[object]:
+        """What another zone's replica has asked. It waits here, so only while that one does."""
+        asked = request_from(request.kind, decode(request.fields, list[Any]))
+        await self._until_readable(request.time, asked)
+        return ask_one(request.time, self._zone, asked)
+
+    async def answer(self, need: Need) -> object:
+        """An error that every replica would be given is returned, and any other is raised."""
+        try:
+            if isinstance(need, Until):
+                return await self._execution.until(need.holds)
+            if isinstance(need, ReadHere):
+                return await self._execution.file.read(need.read)
+            assert isinstance(need, Ask)
+            return await self._ask_all(need)
+        except (StorageError, RedirectError):
+            raise UnavailableError("a replica could not read its file") from None
+
+    async def _ask_all(self, ask: Ask) -> dict[int, object] | Error:
+        replies: dict[int, object] = dict.fromkeys(ask.requests)
+
+        async def read(zone: int, request: Request[Any]) -> None:
+            try:
+                reading = self._read_here if zone == self._zone else partial(self._read_there, zone)
+                replies[zone] = await reading(ask.time, request)
+            except Error as error:
+                if is_passing(error):
+                    raise
+                replies[zone] = error
+
+        async with task_group() as tasks:
+            for each in ask.requests.items():
+                tasks.start_soon(read, *each)
+        return next((each for each in replies.values() if isinstance(each, Error)), replies)
+
+    async def _until_readable(self, time: int, request: Request[Any]) -> None:
+        """A zone's history up to some block's time is settled only once it has had that block."""
+        time_ms = request.through_ms if isinstance(request, ListHistory) else 0
+        await self._execution.until(lambda s: s.stable >= time and s.roster.time_ms >= time_ms)
+
+    async def _read_here(self, time: int, request: Request[Any]) -> object:
+        await self._until_readable(time, request)
+        later = await self._execution.file.read(partial(read_zone, request=request))
+        return await self._compute(later.work)
+
+    async def _read_there(self, zone: int, time: int, request: Request[Any]) -> object:
+        asked = ReadZone(time, request.tag, encode(request))
+        if len(asked.fields) > _REQUEST_BYTES:
+            raise QueryError("its patterns are too large to be sent to another zone")
+        while True:
+            if agreed := await self._links.agreed(zone, asked, asked.topic):
+                if not (answer := decode(agreed, Answer)).error:
+                    return decode(answer.reply, request.reply_type)
+                if not is_passing(error := error_from(answer.error, answer.reply.decode())):
+                    raise error
+            await trio.sleep(_ASK_AGAIN_AFTER_S)
+
+    async def _compute(self, work: Callable[[], Any]) -> Any:
+        async with self._turns:
+            return await self._disk.run(work)
