@@ -45,6 +45,8 @@ from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 
+_READS_SHARED_S = 4
+
 
 async def run_byzantine_peer(
     disk: Disk,
@@ -223,8 +225,9 @@ class ByzantinePeer:
         return peer in self.chain.roster.retired or is_elsewhere
 
     async def _read(self, digest: bytes, request: ReadZone) -> bytes:
-        """All the replicas of a zone ask the same, so it is worked out once."""
+        """All the replicas of a zone ask the same, so it is worked out once for a while."""
         work = await self._reader.work_for(request)
+        digest += b"%d" % (trio.current_time() // _READS_SHARED_S)
         self._answers.add(digest, (0, 0), work, is_live=True)
         return await self._answers.wait(digest)
 

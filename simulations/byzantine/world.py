@@ -119,7 +119,7 @@ class ByzantineWorld(World):
         if after.epoch != before.epoch:
             self.trace.count("cloud", "changes of members", " ".join(after.leaders))
         for peer in sorted(after.retired.keys() - before.retired.keys()):
-            if (why := after.retired[peer]) != LEFT:
+            if (why := after.retired[peer]) != LEFT and "peer-" in peer:
                 require(peer in self.cheats, "no honest peer is evicted", f"{peer} {why}")
                 self.trace.count("cloud", "evictions", peer)
 

@@ -12,6 +12,7 @@ import pytest
 
 import eventcloud
 from eventcloud.errors import AccessError, AuthenticationError, InputError, UnsupportedError
+from eventcloud.wire.security.authority import zone_of_keys
 from tests.secure import secure_cloud
 
 EVERYTHING = "SELECT ?o { ?s ?p ?o }"
@@ -34,10 +35,11 @@ def child_of(cloud, peer_id):
     return next(each for each in cloud.launcher.peers if each.address == address)
 
 
-@pytest.fixture(scope="module")
-def secure(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("byzantine")
-    with secure_cloud(folder, 4, faults="byzantine", http_port=0) as cloud:
+@pytest.fixture(scope="module", params=[1, 2])
+def secure(tmp_path_factory, request):
+    folder, zones = tmp_path_factory.mktemp("byzantine"), request.param
+    with secure_cloud(folder, None, faults="byzantine", zones=zones, http_port=0) as cloud:
+        assert len(cloud.operator.status()["zones"]) == zones
         yield cloud
 
 
@@ -126,6 +128,14 @@ def test_it_outlasts_its_leader_a_lost_disk_a_leave_and_a_restart(tmp_path):
         assert [replay.receive(30).sequence for _ in range(3)] == [1, 2, 3]
 
 
+def test_a_peers_keys_fix_its_zone_and_keep_it_when_renewed(tmp_path):
+    keys = eventcloud.KeyFolder.create(tmp_path, faults="byzantine", zones=3)
+    keys.certify_peer(tmp_path / "peer-13", zone=3)
+    keys.certify_peer(tmp_path / "peer-4", replace=True)
+    zones = [zone_of_keys(tmp_path / f"peer-{n}") for n in range(1, 14)]
+    assert zones == [1] * 4 + [2] * 4 + [3] * 5
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -135,7 +145,11 @@ def test_it_outlasts_its_leader_a_lost_disk_a_leave_and_a_restart(tmp_path):
         ("peer --data data --keys keys", "needs keys of its own"),
         ("up --temporary --port 0 --keys keys --peers 3", "needs 4 peers"),
         ("up --temporary --port 0 --keys keys --max-peers 6", "does not offer elasticity"),
+        ("up --temporary --port 0 --keys keys --faults byzantine --zones 2", "a cloud of 1 zone"),
         ("keys init more --faults byzantine --replicas 5", "4, 7 or 10"),
+        ("keys init more --faults byzantine --zones 17", "from 1 to 16 zones"),
+        ("keys init more --zones 2", "only a Byzantine cloud"),
+        ("keys peer more --keys keys --zone 2", "there is no zone 2"),
     ],
 )
 def test_options_that_do_not_fit_the_keys_are_refused(tmp_path, command, message):

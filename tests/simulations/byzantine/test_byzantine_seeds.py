@@ -8,10 +8,14 @@ import trio
 
 from eventcloud.errors import DiskFullError
 from eventcloud.peers.byzantine.agreement.roster import Roster
+from eventcloud.peers.byzantine.machine import exchange
+from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.simulations.byzantine.scenario import run_seed
 from eventcloud.simulations.byzantine.world import ByzantineWorld, replica_on
 from eventcloud.simulations.world import run_simulation
+from eventcloud.wire.messages.append import Append, Sequenced
 from eventcloud.wire.messages.operating import GetStatus
+from eventcloud.wire.messages.publishing import OpenSource
 from eventcloud.wire.messages.reading import SparqlText
 from eventcloud.wire.security.credentials import Tally
 from tests.peers.simulated import Client, readings
@@ -56,7 +60,11 @@ def test_additions_are_refused_while_two_disks_are_nearly_full():
             client = Client(session)
             await set_free(world.machines[:1], 100 << 20)
             await client.publish([1, 2])
+            source = await session.call(OpenSource("again", "publisher", 0))
+            batch = pack(changes_of(readings([2])), by_place=True)
+            await session.call(stored := Append("again", Sequenced(source.epoch, 1, 1), batch))
             await set_free(world.machines[1:2], 100 << 20)
+            assert not (await session.call(stored)).is_new
             insertion = SparqlText("INSERT DATA { <urn:a> <urn:b> 1 }", "update")
             for write in client.publish([3]), client.store.update(insertion):
                 with pytest.raises(DiskFullError, match=r"disk of peer .* is nearly full"):
@@ -80,11 +88,21 @@ def believe_one_replica(patch):
     patch.setattr(Tally, "__init__", lambda tally, _: make(tally, 0))
 
 
+def store_without_the_other_zones_promises(patch):
+    def end_block(step, honest=exchange.end_block):
+        for channel in step.state.others.values():
+            channel.promised_by = step.clock
+        honest(step)
+
+    patch.setattr(exchange, "end_block", end_block)
+
+
 @pytest.mark.parametrize(
     ("plant", "first_seed", "promises"),
     [
         (lower_the_quorum, 6, ("agreement",)),
         (believe_one_replica, 1, ("exactly once", "durable", "read your writes")),
+        (store_without_the_other_zones_promises, 2, ("whole", "in real-time order")),
     ],
 )
 def test_a_planted_bug_is_caught(plant, first_seed, promises, monkeypatch):
