@@ -18,6 +18,8 @@ INLINE_MAILBOXES = 16
 
 
 class Credits(Generic[Reader]):
+    """The credit that a zone's readers have given, and the mailboxes that are due for a push."""
+
     def __init__(self) -> None:
         self._offsets: dict[str, dict[Reader, int]] = defaultdict(dict)
         """By mailbox, the readers that may be pushed to, each with the offset that it has."""
