@@ -2,6 +2,9 @@
 
 As in an ordinary replica, the file's commits are not synced: the journal keeps every block that a
 crash could undo. A file that is damaged, or too far behind, is replaced by a checkpoint.
+
+A crash may also leave the file ahead of the journal. The agreement then goes on from the journal
+if it can: no other replica might know of that last decision, and this one could not prove it.
 """
 
 import logging
@@ -130,7 +133,6 @@ class Execution:
         self.file = await ZoneFile.open(self._disk, TABLES_FILE, verify=None)
         try:
             self.state, self.is_open = await self.file.read(state_in), True
-            self._chain.restore(self.state.roster)
             self.changed.notify()
             async with background_tasks() as tasks:
                 tasks.start_soon(self._keep_up)
@@ -149,6 +151,8 @@ class Execution:
                 for each in decided:
                     await self._apply(each.block)
                     await self._make_checkpoints()
+            elif chain.is_out_of_reach and chain.roster.height < self.height:
+                chain.restore(self.state.roster)
             elif chain.first > self.height + 1 or chain.is_out_of_reach:
                 if await self._download(_LEADS[next(attempts) % len(_LEADS)]):
                     return
@@ -160,7 +164,11 @@ class Execution:
                 await trio.sleep(_LOOK_EVERY_S)
 
     async def _make_checkpoints(self) -> None:
+        """Whoever takes one cannot prove its last block, so this replica has to be able to."""
         if self.checkpoints.is_wanted(self.height):
+            with trio.move_on_after(_SYNC_EVERY_S):
+                await self._chain.until_written(self.height)
+        if self.checkpoints.is_wanted(self.height) and self._chain.written_height >= self.height:
             await self.checkpoints.make(self.file, self.height)
 
     async def _apply(self, block: Block) -> None:

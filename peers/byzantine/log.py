@@ -55,6 +55,7 @@ class ByzantineLog:
         self._recent: deque[Certified] = deque()
         """The last blocks, which include all that are not in the journal yet."""
         self._unwritten: list[Certified] = []
+        self.written_height, self._has_written = self.roster.height, Signal()
         self._has_input, self._is_tick = True, False
         self._woken = Signal()
         self._session, self._numbers = environment.random.randbytes(8), count(1)
@@ -121,6 +122,10 @@ class ByzantineLog:
             return list(self._recent)[skipped:]
         return await self.journal.decided_after(height)
 
+    async def until_written(self, height: int) -> None:
+        """Returns once the journal has the decision of that height."""
+        await self._has_written.until(lambda: self.written_height >= height)
+
     async def run(self) -> NoReturn:
         async with task_group() as tasks:
             tasks.start_soon(self._tick)
@@ -148,6 +153,8 @@ class ByzantineLog:
             self._state = ready.state or self._state
             written, self._unwritten = self._unwritten, []
             await self.journal.write(ready.roster, self._state, written)
+            self.written_height = ready.roster.height
+            self._has_written.notify()
             self._forget_written()
         for peer, message in sorted(ready.messages, key=lambda each: each[0] == self.core.me):
             if peer == self.core.me:

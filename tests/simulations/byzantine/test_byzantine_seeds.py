@@ -48,6 +48,31 @@ def test_a_peer_that_has_lost_its_disk_counts_as_down_until_it_can_vote():
     run_simulation(1, scenario, kind=ByzantineWorld)
 
 
+def test_a_decision_that_only_one_replica_made_and_then_forgot_is_made_again():
+    async def scenario(world):
+        await world.start_cloud()
+        silent, *honest, ahead = world.machines
+        silent.crash()
+        await trio.sleep(10)
+        for machine in honest:
+            replica_on(machine).chain.core._decide = lambda _: None
+        chain, execution = replica_on(ahead).chain, replica_on(ahead).execution
+        height, write = chain.roster.height, chain.journal.write
+
+        async def write_only_votes(roster, *rest):
+            await (write(roster, *rest) if roster.height == height else trio.sleep_forever())
+
+        chain.journal.write = write_only_votes
+        await world.until(lambda: execution.height > height)
+        await execution.file.sync()
+        for machine in *honest, ahead:
+            machine.crash()
+            machine.boot()
+        await world.until(lambda: world.rosters[0].height > height + 1, 60)
+
+    run_simulation(1, scenario, kind=ByzantineWorld)
+
+
 def test_additions_are_refused_while_two_disks_are_nearly_full():
     async def set_free(machines, free_bytes):
         for machine in machines:
