@@ -45,8 +45,6 @@ from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 
-_READS_SHARED_S = 4
-
 
 async def run_byzantine_peer(
     disk: Disk,
@@ -199,9 +197,8 @@ class ByzantinePeer:
             await self._receiver.take(caller, request)
             return None
         if isinstance(request, ReadZone):
-            return self._credentials.vouch(
-                topic := request.topic, await self._read(topic[1], request)
-            )
+            answer = await self._reader.serve(request, self._answers)
+            return self._credentials.vouch(request.topic, answer)
         if not self._is_of_this_zone(caller):
             raise ProtocolError(f"a peer of another zone may not ask for {request.tag}")
         if isinstance(request, FetchBlocks):
@@ -223,13 +220,6 @@ class ByzantinePeer:
     def _is_retired(self, peer: PeerId) -> bool:
         is_elsewhere = self.execution.is_open and self.execution.state.is_retired(peer)
         return peer in self.chain.roster.retired or is_elsewhere
-
-    async def _read(self, digest: bytes, request: ReadZone) -> bytes:
-        """All the replicas of a zone ask the same, so it is worked out once for a while."""
-        work = await self._reader.work_for(request)
-        digest += b"%d" % (trio.current_time() // _READS_SHARED_S)
-        self._answers.add(digest, (0, 0), work, is_live=True)
-        return await self._answers.wait(digest)
 
     def _probed(self, caller: PeerId, probe: Probe) -> Probed:
         self.links.learn([probe.card])

@@ -43,7 +43,10 @@ def inputs_in(given: Circumstances, strict_default_graph: bool) -> QueryInputs:
 
 @dataclass(frozen=True)
 class SnapshotReader:
-    """The snapshot of one commit time, within a token's graphs."""
+    """The snapshot of one commit time, within a token's graphs.
+
+    It passes on no range of objects. That is a hint, whose effect depends on a replica's segments.
+    """
 
     zones: int
     time: int
@@ -93,12 +96,12 @@ class SnapshotReader:
 
     def count(self, count: steps.Count, version: int | None = None) -> Work[list[int]]:
         patterns, by_zone = count.patterns, self._places_by_zone(count.patterns)
-        ranges, totals = count.object_ranges or [None] * len(patterns), [0] * len(patterns)
+        totals = [0] * len(patterns)
         asked: dict[int, Request[Any]] = {
             zone: CountZone(
                 [patterns[place] for place in places],
                 count.cap,
-                [ranges[place] for place in places],
+                [None] * len(places),
                 self.through,
                 self.prefixes,
                 version,
@@ -117,7 +120,7 @@ class SnapshotReader:
 
     def page(self, scan: steps.Scan) -> Work[steps.Page]:
         limit = min(scan.limit or PAGE_QUADS, PAGE_QUADS)
-        request = ScanZone(scan.patterns, limit, scan.cursor, None, scan.object_range)
+        request = ScanZone(scan.patterns, limit, scan.cursor)
         return steps.Page(*(yield from self.scan(request)))
 
 
@@ -125,12 +128,17 @@ class MeteredRun(Generic[_Result]):
     """One evaluation. It may do so much work as takes about `query_time_s`."""
 
     def __init__(
-        self, evaluation: Evaluation[_Result], reader: SnapshotReader, limits: Limits
+        self,
+        evaluation: Evaluation[_Result],
+        reader: SnapshotReader,
+        limits: Limits,
+        steps_per_read: int = 1,
     ) -> None:
         self.result: _Result
         self.is_finished = False
         self._evaluation, self._reader, self._limits = evaluation, reader, limits
         self._steps_left = _STEPS_PER_S * limits.query_time_s
+        self._steps_per_read = steps_per_read
         self._rows: list[Row] = []
 
     @property
@@ -156,7 +164,8 @@ class MeteredRun(Generic[_Result]):
         return self.result
 
     def _answer(self, step: steps.Step) -> Work[object]:
-        self._steps_left -= 1
+        is_read = isinstance(step, steps.Scan | steps.Count | steps.GraphNames)
+        self._steps_left -= self._steps_per_read if is_read else 1
         if self._steps_left < 0:
             limit_s = self._limits.query_time_s
             raise QueryError(f"stopped at the query_time_s limit of {limit_s:g} s")

@@ -33,8 +33,8 @@ _SCHEMA = """
         zone INT, number INT, whole BLOB, part INT, data BLOB, UNIQUE (zone, number, whole, part)
     );
     CREATE TABLE portions (time INT, arrival INT, record BLOB, UNIQUE (time, arrival));
-    CREATE TABLE tasks (number INTEGER PRIMARY KEY, time INT, is_writing INT, record BLOB);
-    CREATE INDEX writing_tasks ON tasks (time) WHERE is_writing;
+    CREATE TABLE tasks (number INTEGER PRIMARY KEY, time INT, writer TEXT, record BLOB);
+    CREATE INDEX tasks_by_writer ON tasks (writer, time) WHERE writer NOT NULL;
     CREATE TABLE failures (source TEXT PRIMARY KEY, time_ms INT, record BLOB)
 """
 

@@ -78,7 +78,7 @@ class Step:
 
     def when_done(self, reply: object) -> object:
         """For a handler to return: the reply, once all that was begun so far has had its effect."""
-        return reply if self.is_only_zone else until_done(reply)
+        return reply if self.is_only_zone else until_done(self.clock, reply)
 
     def attempt(self, work: Callable[[], object]) -> object:
         """Gives the work the next number. If it fails, returns the error, and undoes its changes.

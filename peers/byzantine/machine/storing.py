@@ -1,7 +1,6 @@
 """Stores the portions of batches in the zones of their graphs, in the order of commit times."""
 
 from collections import defaultdict
-from functools import partial
 
 from eventcloud.peers.byzantine.machine.messages import Portion
 from eventcloud.peers.byzantine.machine.snapshots import quads_here
@@ -36,12 +35,13 @@ def queue(step: Step, portion: Portion) -> None:
 
 
 def store_due(step: Step) -> None:
+    """A portion cannot be refused any more, so an error here stops the replica."""
     db, first = step.tables.db, "FROM portions WHERE time <= ? ORDER BY time, arrival LIMIT 1"
     while found := db.load_all(Portion, f"SELECT record {first}", step.state.stable):
         db.execute(f"DELETE FROM portions WHERE rowid = (SELECT rowid {first})", [found[0].time])
         (each,) = found
         batch = LoggedBatch(each.source, each.first, each.last, each.time_ms, each.packed)
-        step.attempt(partial(store, step.tables, batch, each.time))
+        store(step.tables, batch, each.time)
 
 
 def store(tables: Tables, batch: LoggedBatch, time: int) -> StreamSlice:

@@ -57,8 +57,8 @@ def start(step: Step, task: Task, time: int) -> None:
         _do_here(step, task, time)
         return
     sql = "INSERT INTO tasks SELECT coalesce(max(number), ?) + 1, ?, ?, ? FROM tasks"
-    row = step.state.tasks_done, time, isinstance(task, RunTransaction), dump(_Queued(task))
-    step.tables.db.execute(sql, row)
+    writer = task.request.source if isinstance(task, RunTransaction) else None
+    step.tables.db.execute(sql, (step.state.tasks_done, time, writer, dump(_Queued(task))))
 
 
 def _do_here(step: Step, task: Task, time: int) -> None:
@@ -142,7 +142,7 @@ def _complete(step: Step, number: int, task: Task, work: Callable[[], None]) -> 
 
 def promise(step: Step) -> int:
     """The zone will write nothing more up to this time. A transaction holds it back."""
-    held = step.tables.db.scalar("SELECT min(time) FROM tasks WHERE is_writing")
+    held = step.tables.db.scalar("SELECT min(time) FROM tasks WHERE writer NOT NULL")
     return step.clock if held is None else int(held)
 
 

@@ -54,39 +54,41 @@ from eventcloud.wire.messages.transactions import (
 from eventcloud.wire.security.faults import refusal
 from eventcloud.wire.security.tokens import Grant
 
+_STEPS_PER_READ = 10
+"""Of several zones, which takes a round trip while every other write waits."""
 _Staged = list[tuple[StagedBatch, list[Term]]]
 """Each batch with its graphs."""
+_Failure = tuple[str, str]
+"""An error, as `named_error` gives it."""
 _Evaluated = Work[tuple[Outcome, list[bytes]]]
 
 
 @handles(Transact)
 def transact(step: Step, request: Transact) -> object:
     check_transaction(request)
-    if not commits.outcome_of(step.tables, request.source, request.grant):
-        step.tables.db.execute("DELETE FROM failures WHERE source = ?", [request.source])
+    is_queued = step.tables.db.scalar("SELECT 1 FROM tasks WHERE writer = ?", request.source)
+    if not (is_queued or _outcome(request, step.tables)):
         time = step.new_time()
         if isinstance(request.action, Write) and not request.precondition:
             commit(step, CommitWrite(request, time, Outcome(), []))
         else:
             tasks.start(step, RunTransaction(request), time - 1)
-    return _outcome(request, step.tables) if step.is_only_zone else _awaited(request)
+    return _outcome(request, step.tables) if step.is_only_zone else _awaited(request, step.clock)
 
 
-def _awaited(request: Transact) -> Work[Outcome]:
+def _awaited(request: Transact, time: int) -> Work[Outcome | Error]:
     """It waits for the evaluation, and then for the matching that this has queued."""
-    yield from until_done(None)
-    found: Outcome | Error = yield ReadHere(partial(_outcome, request))
-    if isinstance(found, Error):
-        raise found
-    return (yield from until_done(found))
+    yield from until_done(time, None)
+    found: Outcome | _Failure | None = yield ReadHere(partial(_outcome, request))
+    if isinstance(found, Outcome):
+        return (yield from until_done(time, found))
+    return error_from(*found) if found else UnavailableError("the transaction has to be run again")
 
 
-def _outcome(request: Transact, tables: Tables) -> Outcome | Error:
-    if outcome := commits.outcome_of(tables, request.source, request.grant):
-        return outcome
+def _outcome(request: Transact, tables: Tables) -> Outcome | _Failure | None:
     sql = "SELECT record FROM failures WHERE source = ?"
-    failures = tables.db.load_all(tuple[str, str], sql, request.source)
-    return error_from(*failures[0]) if failures else UnavailableError("it is being run again")
+    failures: list[_Failure] = tables.db.load_all(_Failure, sql, request.source)
+    return commits.outcome_of(tables, request.source, request.grant) or next(iter(failures), None)
 
 
 def _evaluate(
@@ -108,8 +110,9 @@ def _evaluate(
 
 
 def _note_failure(step: Step, task: RunTransaction, error: Error) -> None:
-    row = task.request.source, step.roster.time_ms, dump(named_error(error))
-    step.tables.db.execute("REPLACE INTO failures VALUES (?, ?, ?)", row)
+    if not isinstance(error, UnavailableError):
+        row = task.request.source, step.roster.time_ms, dump(named_error(error))
+        step.tables.db.execute("REPLACE INTO failures VALUES (?, ?, ?)", row)
 
 
 tasks.KINDS[RunTransaction] = tasks.TaskKind(_evaluate, _note_failure)
@@ -131,7 +134,8 @@ def _updating(
     check_update(tree, grant)
     check_repeatable(tree, "an update")
     evaluation = evaluate_update(tree, inputs_in(given, update.text.strict_default_graph))
-    added, removed = yield from MeteredRun(evaluation, reader, given.limits).to_end()
+    run = MeteredRun(evaluation, reader, given.limits, _STEPS_PER_READ if reader.zones > 1 else 1)
+    added, removed = yield from run.to_end()
     check_update_size(added, removed, given.limits)
     outcome = Outcome() if would_disclose(tree, grant) else Outcome(len(added), len(removed))
     return outcome, [pack(changes_of(added, removed))]
@@ -152,11 +156,8 @@ def _removing(
 
 @handles(CommitWrite)
 def commit(step: Step, write: CommitWrite) -> None:
-    """A repeat of the request may have been queued before the first was done."""
     tables, request = step.tables, write.request
     source, grant = request.source, request.grant
-    if commits.outcome_of(tables, source, grant):
-        return
     staged = [_inline(step, each, grant) for each in write.batches]
     if isinstance(request.action, Write) and write.outcome.failed_at is None:
         staged = _uploaded(step, source, request.action, grant)

@@ -69,11 +69,11 @@ def until_stable(time: int, reply: _Result) -> Work[_Result]:
     return reply
 
 
-def until_done(reply: _Result) -> Work[_Result]:
-    """Waits for the tasks so far, and then until the other zones have had all that was sent."""
+def until_done(time: int, reply: _Result) -> Work[_Result]:
+    """Waits for the tasks so far too, and until the other zones have had all that was sent."""
     queued = (yield Until(bool)).tasks_queued
     awaited = [c.awaited for c in (yield Until(lambda s: s.tasks_done >= queued)).channels]
     yield Until(
         lambda s: all(c.acknowledged >= n for c, n in zip(s.channels, awaited, strict=True))
     )
-    return reply
+    return (yield from until_stable(time, reply))

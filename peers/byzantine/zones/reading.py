@@ -12,11 +12,12 @@ import trio
 
 from eventcloud.errors import Error, QueryError, StorageError, UnavailableError
 from eventcloud.limits import MIB
-from eventcloud.peers.byzantine.answers import is_passing
+from eventcloud.peers.byzantine.answers import Answers, answer_of, is_passing
 from eventcloud.peers.byzantine.commands import ReadZone
 from eventcloud.peers.byzantine.execution import Execution
 from eventcloud.peers.byzantine.links import Links
 from eventcloud.peers.byzantine.machine.snapshots import read_zone
+from eventcloud.peers.byzantine.machine.step import refusal_for
 from eventcloud.peers.byzantine.machine.work import (
     Ask,
     Done,
@@ -33,12 +34,15 @@ from eventcloud.waiting import task_group
 from eventcloud.wire.byzantine import Answer, error_from
 from eventcloud.wire.codec import Request, decode, encode, request_from
 from eventcloud.wire.messages.cloud import RedirectError
+from eventcloud.wire.transport.framing import MAX_MESSAGE_BYTES
 
 _READS_AT_ONCE = 4
+_SHARED_S = 4
 _LONGEST_WAIT_S = 10.0
 """Beside the time that a transaction may take."""
-_ASK_AGAIN_AFTER_S = 0.25
-_REQUEST_BYTES = 128 * MIB
+_ASK_AGAIN_AFTER_S, _FIRST_PATIENCE_S = 0.25, 2.0
+_LARGEST_BYTES = MAX_MESSAGE_BYTES - MIB
+_TOO_LARGE = "what it reads of another zone at once is too large to be sent"
 
 
 class ZoneReader:
@@ -57,11 +61,14 @@ class ZoneReader:
                 raise UnavailableError("a zone of the cloud is unavailable")
         return need.result
 
-    async def work_for(self, request: ReadZone) -> Work[object]:
-        """What another zone's replica has asked. It waits here, so only while that one does."""
+    async def serve(self, request: ReadZone, answers: Answers) -> bytes:
+        """The `Answer` for another zone. Its replicas all ask the same, so it is shared."""
         asked = request_from(request.kind, decode(request.fields, list[Any]))
-        await self._until_readable(request.time, asked)
-        return ask_one(request.time, self._zone, asked)
+        await self._until_readable(request.time, asked)  # here, so only while the caller waits
+        name = request.topic[1] + b"%d" % (trio.current_time() // _SHARED_S)
+        answers.add(name, (0, 0), ask_one(request.time, self._zone, asked), is_live=True)
+        answer = await answers.wait(name)
+        return answer if len(answer) <= _LARGEST_BYTES else answer_of(0, 0, QueryError(_TOO_LARGE))
 
     async def answer(self, need: Need) -> object:
         """An error that every replica would be given is returned, and any other is raised."""
@@ -82,10 +89,10 @@ class ZoneReader:
             try:
                 reading = self._read_here if zone == self._zone else partial(self._read_there, zone)
                 replies[zone] = await reading(ask.time, request)
-            except Error as error:
+            except Exception as error:
                 if is_passing(error):
                     raise
-                replies[zone] = error
+                replies[zone] = refusal_for(error)
 
         async with task_group() as tasks:
             for each in ask.requests.items():
@@ -104,10 +111,15 @@ class ZoneReader:
 
     async def _read_there(self, zone: int, time: int, request: Request[Any]) -> object:
         asked = ReadZone(time, request.tag, encode(request))
-        if len(asked.fields) > _REQUEST_BYTES:
-            raise QueryError("its patterns are too large to be sent to another zone")
+        if len(asked.fields) > _LARGEST_BYTES:
+            raise QueryError(_TOO_LARGE)
+        patience_s = _FIRST_PATIENCE_S
         while True:
-            if agreed := await self._links.agreed(zone, asked, asked.topic):
+            agreed = None
+            with trio.move_on_after(patience_s) as waiting:  # it may be waiting for a cheat alone
+                agreed = await self._links.agreed(zone, asked, asked.topic)
+            patience_s *= 1 + waiting.cancelled_caught
+            if agreed:
                 if not (answer := decode(agreed, Answer)).error:
                     return decode(answer.reply, request.reply_type)
                 if not is_passing(error := error_from(answer.error, answer.reply.decode())):

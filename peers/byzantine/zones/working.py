@@ -66,12 +66,14 @@ class _TaskRun:
             need = await execution.file.read(partial(self._go_on, answer))
             if isinstance(need, TaskResult):
                 return need
-            if (key := encode(need)) not in known:
+            asked, key = need
+            if key not in known:
                 known = known if len(known) < _REMEMBERED_READS else {}
-                known[key] = await reader.answer(need)
+                known[key] = await reader.answer(asked)
             answer = known[key]
 
-    def _go_on(self, answer: object, tables: Tables) -> Need | TaskResult:
+    def _go_on(self, answer: object, tables: Tables) -> tuple[Need, bytes] | TaskResult:
+        """Gives its next need, also encoded, or else its result."""
         if not tables.db.scalar("SELECT 1 FROM tasks WHERE number = ?", self._number):
             raise UnavailableError("the other replicas have done the task")
         try:
@@ -82,6 +84,6 @@ class _TaskRun:
             while isinstance(need := resumed(self._work, answer), Send):
                 self._sent.append((need.zone, need.message))
                 answer = None
+            return TaskResult(self._sent) if isinstance(need, Done) else (need, encode(need))
         except Exception as error:
             return TaskResult([], named_error(refusal_for(error)))
-        return TaskResult(self._sent) if isinstance(need, Done) else need

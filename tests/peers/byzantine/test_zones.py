@@ -1,5 +1,9 @@
 """A Byzantine cloud of three zones, in the simulator: whatever spans them, and what may not."""
 
+from functools import partial
+from itertools import permutations
+from unittest.mock import patch
+
 import pytest
 import trio
 from msgspec.structs import replace
@@ -9,20 +13,29 @@ from eventcloud.errors import (
     DiskFullError,
     ParseError,
     ProtocolError,
+    QueryError,
     UnavailableError,
 )
 from eventcloud.peers.byzantine.commands import Envelope
+from eventcloud.peers.byzantine.machine.scanning import SnapshotReader
+from eventcloud.peers.byzantine.machine.snapshots import read_zone
+from eventcloud.peers.byzantine.zones import reading as zones_reading
+from eventcloud.peers.quads.commands import ScanZone
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.subscribing.live_runner import follow
+from eventcloud.rdf.terms import ANY_QUAD, XSD
 from eventcloud.simulations.byzantine.world import ByzantineWorld, replica_on
 from eventcloud.simulations.world import run_simulation
+from eventcloud.sparql.steps import Count
 from eventcloud.wire.byzantine import SignedRequest
 from eventcloud.wire.byzantine_zones import zone_of
 from eventcloud.wire.messages.cloud import Settings
+from eventcloud.wire.messages.fields import TRANSACTION
 from eventcloud.wire.messages.publishing import OpenSource
-from eventcloud.wire.messages.reading import ListVersions, SparqlText
+from eventcloud.wire.messages.reading import CountQuads, ListVersions, SparqlText
 from eventcloud.wire.messages.subscribing import Unsubscribe
+from eventcloud.wire.messages.transactions import Remove, Transact
 from tests.peers.simulated import Client, reading, readings
 
 ZONES = 3
@@ -122,6 +135,71 @@ async def test_updates_from_every_zone_are_serial_and_a_refusal_comes_back(world
 
 
 @in_zones
+async def test_what_has_returned_is_in_every_zones_next_read_however_far_apart(world, client):
+    for one, other in permutations(world.machines, 2):
+        if world.zone_of(one.name) != world.zone_of(other.name):
+            world.network.slow_link(one.name, other.name, 0.2)
+
+    async def check(quorum, graph):
+        assert await quorum.call(CountQuads((None, None, None, graph))) == 2
+
+    for number in range(9):
+        await client.store.put(partial(reading, number))
+        async with trio.open_nursery() as tasks:
+            for quorum in client.session._router._quorums:
+                tasks.start_soon(check, quorum, f"<urn:event:{number}>")
+
+
+@in_zones
+async def test_an_update_reads_on_past_a_silent_cheat_and_two_restarts(world, client):
+    await client.publish([1], SOURCES[0], GRAPHS[1])
+    cheat, _, *restarting = machines_in(world, 1)
+    for machine in cheat, *restarting:
+        replica_on(machine)._reader.serve = lambda *_: trio.Event().wait()
+    removal = Transact(name_in(0, TRANSACTION + "{}"), Remove([(None, None, None, GRAPHS[1])]))
+    async with trio.open_nursery() as tasks:
+        tasks.start_soon(client.session.call, removal)
+        await trio.sleep(1)
+        for machine in restarting:
+            machine.crash()
+            machine.boot()
+    assert await client.quads() == []
+
+
+@in_zones
+async def test_an_update_that_reads_more_than_can_be_sent_fails_and_holds_nothing_up(world, client):
+    await client.publish(range(60))
+    with (
+        patch.object(zones_reading, "_LARGEST_BYTES", 200),
+        pytest.raises(QueryError, match="large"),
+    ):
+        await update(client, "INSERT { <urn:a> <urn:b> ?g } WHERE { GRAPH ?g {} }")
+    assert await client.publish([60]) == 61
+
+
+@in_zones
+async def test_replicas_that_differ_in_their_segments_count_alike(world, client):
+    def numbers(subject, predicate, values):
+        return [(subject.format(n), predicate, f'"{n}"^^<{XSD}integer>', GRAPHS[0]) for n in values]
+
+    low = numbers("<urn:s>", "<urn:v>", range(80)) + numbers("<urn:x:{}>", "<urn:w>", range(10))
+    await client.store.put(lambda: low)
+    await trio.sleep(0.2)
+    file = replica_on(machines_in(world, 0)[0]).execution.file
+    (await file.read(partial(read_zone, request=ScanZone([ANY_QUAD], 10)))).work()
+    await client.store.put(lambda: numbers("<urn:s>", "<urn:v>", [100, 101, 102]))
+    counts = []
+    for machine in machines_in(world, 0):
+        peer, count = (
+            replica_on(machine),
+            Count([("<urn:s>", "<urn:v>", None, None)], None, [(90, 999)]),
+        )
+        reader = SnapshotReader(ZONES, peer.execution.file.state.commit_time)
+        counts += await peer._reader.run(reader.count(count))
+    assert len(set(counts)) == 1
+
+
+@in_zones
 async def test_a_live_query_follows_every_zone(world, client):
     live = await follow(client.session, "SELECT ?v { ?s <urn:value> ?v }")
 
@@ -171,6 +249,8 @@ async def test_settings_revocations_and_full_disks_hold_in_every_zone(world, cli
     await trio.sleep(3)
     with pytest.raises(DiskFullError):
         await client.publish([1], SOURCES[0])
+    with pytest.raises(DiskFullError):
+        await update(client, "INSERT DATA { <urn:a> <urn:b> 1 }")
 
 
 @in_zones(history_s=4)

@@ -21,7 +21,7 @@ from eventcloud.wire.security.credentials import Tally
 from tests.peers.simulated import Client, readings
 
 
-@pytest.mark.parametrize("seed", [2, 3])
+@pytest.mark.parametrize("seed", [2, 3])  # of two zones, and of one
 def test_every_promise_holds(seed):
     result = run_seed(seed)
     assert result.failure is None
@@ -60,7 +60,8 @@ def test_a_decision_that_only_one_replica_made_and_then_forgot_is_made_again():
         height, write = chain.roster.height, chain.journal.write
 
         async def write_only_votes(roster, *rest):
-            await (write(roster, *rest) if roster.height == height else trio.sleep_forever())
+            await trio.sleep(0 if roster.height == height else 1000)
+            await write(roster, *rest)
 
         chain.journal.write = write_only_votes
         await world.until(lambda: execution.height > height)
