@@ -87,7 +87,7 @@ def _awaited(request: Transact, time: int) -> Work[Outcome | Error]:
 
 def _outcome(request: Transact, tables: Tables) -> Outcome | _Failure | None:
     sql = "SELECT record FROM failures WHERE source = ?"
-    failures: list[_Failure] = tables.db.load_all(_Failure, sql, request.source)
+    failures = tables.db.load_all(tuple[str, str], sql, request.source)
     return commits.outcome_of(tables, request.source, request.grant) or next(iter(failures), None)
 
 

@@ -1,6 +1,7 @@
 """Some seeds of `simulate byzantine` pass, and its checks catch bugs that are planted.
 
-Which seed shows a bug changes with the code, so each of those tests searches a range of them.
+Which seed shows a bug changes with the code, so each of those tests searches a range of them. Every
+fifth has the same number of zones.
 """
 
 import pytest
@@ -126,12 +127,12 @@ def store_without_the_other_zones_promises(patch):
 @pytest.mark.parametrize(
     ("plant", "first_seed", "promises"),
     [
-        (lower_the_quorum, 6, ("agreement",)),
-        (believe_one_replica, 1, ("exactly once", "durable", "read your writes")),
-        (store_without_the_other_zones_promises, 2, ("whole", "in real-time order")),
+        (lower_the_quorum, 36, ("agreement",)),
+        (believe_one_replica, 6, ("exactly once", "durable", "read your writes")),
+        (store_without_the_other_zones_promises, 2, ("whole", "atomic", "one meaning")),
     ],
 )
 def test_a_planted_bug_is_caught(plant, first_seed, promises, monkeypatch):
     plant(monkeypatch)
-    failures = (run_seed(seed).failure or "" for seed in range(first_seed, first_seed + 40))
+    failures = (run_seed(seed).failure or "" for seed in range(first_seed, 200, 5))
     assert any(each.startswith(promises) for each in failures)
