@@ -76,7 +76,11 @@ _CLIENTS = 32
     metavar="[MIB]",
     help="Measure small events while one of 50 MiB, or so many, passes.",
 )
-@click.option("--peers", type=_POSITIVE, help="Peer processes.  [default: 3, or 4 if byzantine]")
+@click.option(
+    "--peers",
+    type=_POSITIVE,
+    help="Peer processes. If byzantine, each four are a zone.  [default: 3, or 4 if byzantine]",
+)
 @click.option(
     "--faults",
     type=click.Choice(FAULTS),
