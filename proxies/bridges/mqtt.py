@@ -45,7 +45,7 @@ _NO_RETAINING = 0x9A
 @asynccontextmanager
 async def open_inlet(end: End) -> AsyncIterator[Inlet]:
     broker = brokers.check(end.location)
-    MQTT.check_filter(broker.topic)
+    MQTT.check_filter(broker.topic, end.options.get("source"))
     if end.since not in (None, "now"):
         raise InputError("MQTT keeps no history, so a bridge from it takes no --since")
     reader = MessageReader(MQTT, end.options, end.cloud, end.warn)

@@ -48,7 +48,7 @@ _TOO_LARGE = (10054, 10097)
 @asynccontextmanager
 async def open_inlet(end: End) -> AsyncIterator[Inlet]:
     broker = brokers.check(end.location)
-    NATS.check_filter(broker.topic)
+    NATS.check_filter(broker.topic, end.options.get("source"))
     if end.since not in (None, "start", "now"):
         raise InputError("from NATS, --since is start or now")
     reader, link = MessageReader(NATS, end.options, end.cloud, end.warn), NatsLink(broker, end)

@@ -15,6 +15,7 @@ from eventcloud.wire.messages.fields import UNNAMED
 _LONGEST_SOURCE = 256
 _LONGEST_TOPIC_BYTES = 3000  # NATS hangs up on a line of over 4 KiB
 _MOST_WILD_LEVELS = 8
+_LEVEL = "[1-9][0-9]?"
 _FIELD = re.compile(r"\{([^{}]*)\}")
 
 
@@ -29,10 +30,18 @@ class TopicSyntax:
     """The characters that a level cannot hold, beside the wildcards."""
     allows_empty_levels: bool
 
-    def check_filter(self, pattern: str) -> None:
-        levels = pattern.split(self.separator)
+    def check_filter(self, pattern: str, source_template: str | None = None) -> None:
+        """Also refuses a template of sources with a level that no matching topic can have."""
+        levels = self._levels_of(pattern)
         if levels[-1] == self.any_rest:
             levels.pop()
+        else:
+            for field in _FIELD.findall(source_template or ""):
+                if re.fullmatch(_LEVEL, field) and int(field) > len(levels):
+                    raise InputError(
+                        f"--source has {{{field}}}, but the last level of '{excerpt(pattern)}' is "
+                        f"{{{len(levels)}}}"
+                    )
         if not all(level == self.any_level or self._is_plain(level) for level in levels):
             raise InputError(
                 f"'{excerpt(pattern)}' is not a filter: {self.any_level} stands for one whole "
@@ -40,9 +49,7 @@ class TopicSyntax:
             )
 
     def matches(self, pattern: str, topic: str) -> bool:
-        if self is MQTT:  # a shared subscription's filter follows its group
-            pattern = re.sub(r"^\$(share/[^/]+|queue)/", "", pattern)
-        wanted, levels = pattern.split(self.separator), topic.split(self.separator)
+        wanted, levels = self._levels_of(pattern), topic.split(self.separator)
         if wanted[-1] == self.any_rest:
             wanted[-1:] = [] if self.allows_empty_levels else [self.any_level]
             levels = levels[: len(wanted)]
@@ -65,7 +72,7 @@ class TopicSyntax:
     def source_namer(self, template: str) -> Callable[[str], str]:
         """Makes the function from topic to source. The template has `{topic}`, or `{1}`, `{2}`…"""
         if not template or not all(
-            re.fullmatch(r"topic|[1-9][0-9]?", field) for field in _FIELD.findall(template)
+            re.fullmatch(f"topic|{_LEVEL}", field) for field in _FIELD.findall(template)
         ):
             raise InputError("--source takes a name, with {topic} or {1}, {2}… for its levels")
 
@@ -93,6 +100,11 @@ class TopicSyntax:
             return template.replace("{source}", name)
 
         return topic_of
+
+    def _levels_of(self, pattern: str) -> list[str]:
+        if self is MQTT:  # a shared subscription's filter follows its group
+            pattern = re.sub(r"^\$(share/[^/+#]+|queue)/", "", pattern)
+        return pattern.split(self.separator)
 
     def _is_plain(self, level: str) -> bool:
         return self._as_level(level) == level

@@ -88,7 +88,7 @@ def check_bridge(declared: Mapping[str, Any], key: str, setup: Setup, limits: Li
     with at(f"{key}.{'from' if source else 'to'}"):
         broker = brokers.check(source or target) if brokers.is_broker(source or target) else None
         if broker and source:
-            SYNTAXES[broker.protocol].check_filter(broker.topic)
+            SYNTAXES[broker.protocol].check_filter(broker.topic, options.get("source"))
         elif broker:
             MessageWriter(broker, SYNTAXES[broker.protocol], {})
     with at(key):

@@ -127,6 +127,14 @@ def test_any_topic_names_a_source_of_its_own():
     assert NATS.source_namer("site-{2}")("plant.7.temperature") == "site-7"
 
 
+def test_a_source_may_not_name_a_level_that_no_topic_has():
+    for pattern in "plant/+", "$share/group/plant/+":
+        MQTT.check_filter(pattern, "s-{2}")
+        with pytest.raises(InputError, match=r"has \{3\}, but the last level .* is \{2\}"):
+            MQTT.check_filter(pattern, "s-{3}")
+    NATS.check_filter("plant.>", "s-{9}")
+
+
 def test_any_source_names_a_topic():
     assert MQTT.topic_namer("{source}")("$a/b+#") == "%24a/b%2B%23"
     assert NATS.topic_namer("out.{source}")("a b..*>") == "out.a%20b.%.%2A%3E"
