@@ -5,7 +5,7 @@ import json
 import pytest
 
 import eventcloud
-from tests.cli.processes import PATIENCE_S, wait_until
+from tests.cli.processes import PATIENCE_S, CommandLine, wait_until
 from tests.proxies.gateway.running import running_gateway
 from tests.proxies.gateway.test_webhooks import receiving
 from tests.proxies.subscribing.conftest import Site
@@ -43,7 +43,15 @@ def test_the_cause_is_named(site, where, options, cause):
     assert cause in causes(site)
 
 
-def test_it_reads_alike_everywhere_and_finds_nothing_wrong_with_one_that_works(site, cli, gateway):
+@pytest.fixture
+def lone_site():
+    """Other tests' sources would share the sample of events, and hold a watermark back."""
+    with eventcloud.local(peers=1) as cloud:
+        yield Site(cloud)
+
+
+def test_it_reads_alike_everywhere_and_finds_nothing_wrong_with_one_that_works(lone_site, tmp_path):
+    site = lone_site
     site.publish(*READINGS)
     subscription = site.subscribe("SELECT ?v { ?o :v ?v FILTER(?v > 20) }")
     assert "came before it" in causes(site)
@@ -52,20 +60,17 @@ def test_it_reads_alike_everywhere_and_finds_nothing_wrong_with_one_that_works(s
     found = site.cloud.why(site.name)
     assert (found["causes"], found["matched"], found["seen"] >= 3) == ([], 1, True)
     assert "?v was from 3 to 18" in found["near_misses"][0]["reason"]
-    for other in (
-        cli.json("why", site.name, "--json"),
-        gateway.http.get(f"/subscriptions/{site.name}/why").json(),
+    with (
+        CommandLine(site.cloud.address, tmp_path) as cli,
+        running_gateway(site.cloud.address, tmp_path) as gateway,
     ):
-        assert other["near_misses"][0] == found["near_misses"][0]
-    assert cli("why", site.name).stdout.startswith("nothing is wrong")
-    assert gateway.http.get("/subscriptions/nobody/why").status_code == 404
-
-
-@pytest.fixture
-def lone_site():
-    """Any publisher that another test has left open would hold a watermark back."""
-    with eventcloud.local(peers=1) as cloud:
-        yield Site(cloud)
+        for other in (
+            cli.json("why", site.name, "--json"),
+            gateway.http.get(f"/subscriptions/{site.name}/why").json(),
+        ):
+            assert other["near_misses"][0] == found["near_misses"][0]
+        assert cli("why", site.name).stdout.startswith("nothing is wrong")
+        assert gateway.http.get("/subscriptions/nobody/why").status_code == 404
 
 
 def test_a_source_that_holds_the_watermark_back_is_named(lone_site):
