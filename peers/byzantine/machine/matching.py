@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, starmap
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,7 +18,7 @@ from eventcloud.peers.byzantine.machine.snapshots import batch_ending
 from eventcloud.peers.byzantine.machine.state import ChainState, Circumstances
 from eventcloud.peers.byzantine.machine.step import Step, handles
 from eventcloud.peers.byzantine.machine.storing import expand, slice_of
-from eventcloud.peers.byzantine.machine.work import Ask, Send, Work
+from eventcloud.peers.byzantine.machine.work import Ask, Send, Work, together
 from eventcloud.peers.matching.candidates import CandidateFinder
 from eventcloud.peers.matching.notifications import NotificationBuilder, Outcome
 from eventcloud.peers.matching.plans import PlannedSubscription, is_volatile
@@ -30,6 +31,7 @@ from eventcloud.peers.streams.commands import RecordProgress
 from eventcloud.peers.streams.slices import Portion, PublishedChange, StreamSlice
 from eventcloud.peers.streams.tables import decisions
 from eventcloud.peers.subscriptions.commands import OutgoingNotification, Run
+from eventcloud.rdf.pacing import batched
 from eventcloud.rdf.terms import Quad
 from eventcloud.sparql.continuous.matching import IndexedEvent
 from eventcloud.sparql.steps import Page, Scan
@@ -40,6 +42,7 @@ from eventcloud.wire.transport.network import Environment
 
 _MATCHING_S = 1.0
 _SENT_AT_ONCE = 30_000
+_EVALUATIONS_AT_ONCE = 32
 _MARKS_AT_ONCE = 20_000
 _QUAD_BYTES = 500
 
@@ -64,6 +67,15 @@ class _EventReader(SnapshotReader):
         return Page(quads)
 
 
+class _Found(NamedTuple):
+    """What one change gives one subscription."""
+
+    builder: NotificationBuilder
+    sequence: int
+    mailbox: str
+    outcomes: dict[int, Outcome]
+
+
 class Matcher:
     """Whatever goes wrong with a subscription is an error in its own mailbox."""
 
@@ -79,21 +91,25 @@ class Matcher:
         self._finder = tables.caches.setdefault(CandidateFinder, CandidateFinder())
         self._zones, self._given, self._is_replay = zones, given, replayed is not None
 
-    def match_logged(self, batches: list[LoggedBatch]) -> Work[None]:
+    def match_logged(self, batches: list[tuple[LoggedBatch, int]]) -> Work[None]:
         """It asks the graphs' zones which versions the batches made, and what they replaced."""
-        slices, reader = list(map(slice_of, batches)), SnapshotReader(self._zones, self._given.time)
-        changes = [(each, place) for each in slices for place in range(len(each.published))]
+        slices = [(slice_of(batch), time) for batch, time in batches]
+        changes = [(each, place) for each, _ in slices for place in range(len(each.published))]
         for start in range(0, len(changes), _MARKS_AT_ONCE):
             yield from self._recall_versions(changes[start : start + _MARKS_AT_ONCE])
-        for stream_slice in slices:
-            stream_slice.set_versions({})
-            for each in stream_slice.published:
-                if each.replaces and (version := each.change.version - 1):
-                    before: list[Quad] = []
-                    whole = None, None, None, each.change.graph
-                    yield from reader.each_page([whole], before.extend, version=version)
-                    expand(each, before)
-            yield from self.match(stream_slice)
+        for each, _ in slices:
+            each.set_versions({})
+        published = (each.published[place] for each, place in changes)
+        replaces = (each for each in published if each.replaces and each.change.version > 1)
+        for some in batched(map(self._recall_replaced, replaces), _EVALUATIONS_AT_ONCE):
+            yield from together(some)
+        yield from self.match(slices)
+
+    def _recall_replaced(self, published: PublishedChange) -> Work[None]:
+        reader, before = SnapshotReader(self._zones, self._given.time), list[Quad]()
+        whole, version = (None, None, None, published.change.graph), published.change.version - 1
+        yield from reader.each_page([whole], before.extend, version=version)
+        expand(published, before)
 
     def _recall_versions(self, changes: list[tuple[StreamSlice, int]]) -> Work[None]:
         marks: dict[int, list[tuple[int, str, str, int, int]]] = defaultdict(list)
@@ -108,41 +124,52 @@ class Matcher:
                     stream_slice, place = changes[mark[0]]
                     stream_slice.versions[place] = version
 
-    def match(self, stream_slice: StreamSlice) -> Work[None]:
-        """Its changes must have their versions, and its replaces what they removed."""
+    def match(self, slices: list[tuple[StreamSlice, int]]) -> Work[None]:
+        """Each slice comes with the time of the snapshot in which it sees background graphs.
+
+        Its changes must have their versions, and its replaces what they removed.
+        """
+        evaluations = chain.from_iterable(starmap(self._evaluations, slices))
+        unsent: list[_Found] = []
+        for some in batched(evaluations, _EVALUATIONS_AT_ONCE):
+            for found in filter(None, (yield from together(some))):
+                if unsent and _starts_a_message(found, unsent):
+                    yield from self._send(unsent)
+                    unsent = []
+                unsent.append(found)
+        yield from self._send(unsent)
+
+    def _evaluations(self, stream_slice: StreamSlice, time: int) -> Iterator[Work[_Found | None]]:
         published, given = stream_slice.published, self._given
         environment = Environment(random=Random())
         budget = replace(given.limits, query_time_s=_MATCHING_S)
         builder = NotificationBuilder(Portion(stream_slice, published), given.limits, environment)
         most_quads = given.limits.query_memory_bytes // _QUAD_BYTES
-        outcomes: dict[str, dict[int, Outcome]] = defaultdict(dict)
-        unsent, sequence = 0, 0
-        for planned, place, event in self._candidates(stream_slice) if published else ():
+
+        def evaluate(
+            planned: PlannedSubscription, place: int, event: IndexedEvent | None
+        ) -> Work[_Found | None]:
             each, prefixes = published[place], planned.graph_prefixes
-            if unsent > _SENT_AT_ONCE and each.sequence != sequence:
-                yield from self._send(builder, outcomes)
-                unsent = 0
             if planned.plan is None or not reaches(prefixes, each.change.graph):
-                continue
+                return None
             if is_volatile(planned.query):
                 where = each.batch.source, each.sequence, place
                 environment.random.seed(f"{given.seed.hex()} {planned.id} {where}")
-            reader = _EventReader(self._zones, given.time, prefixes, each, most_quads)
+            reader = _EventReader(self._zones, time, prefixes, each, most_quads)
             run = MeteredRun(builder.of_change(planned, place, event), reader, budget)
             try:
-                found = yield from run.to_end()
+                outcomes = yield from run.to_end()
             except (QueryError, InputError) as error:
-                found = {place: replace(builder.notification(place), error=str(error))}
-            if found:
-                outcomes[planned.id] |= found
-                unsent, sequence = unsent + 1, each.sequence
-        yield from self._send(builder, outcomes)
+                outcomes = {place: replace(builder.notification(place), error=str(error))}
+            return _Found(builder, each.sequence, planned.id, outcomes) if outcomes else None
 
-    def _send(
-        self, builder: NotificationBuilder, outcomes: dict[str, dict[int, Outcome]]
-    ) -> Iterator[Send]:
-        runs = {mailbox: builder.outgoing(outcomes[mailbox]) for mailbox in sorted(outcomes)}
-        outcomes.clear()
+        return starmap(evaluate, self._candidates(stream_slice) if published else ())
+
+    def _send(self, found: list[_Found]) -> Iterator[Send]:
+        outcomes: dict[str, dict[int, Outcome]] = defaultdict(dict)
+        for each in found:
+            outcomes[each.mailbox] |= each.outcomes
+        runs = {name: found[0].builder.outgoing(outcomes[name]) for name in sorted(outcomes)}
         return _to_mailboxes(runs, self._zones, self._is_replay)
 
     def _candidates(
@@ -169,6 +196,12 @@ class Matcher:
                 yield from ((planned, place, event) for planned in candidates)
 
 
+def _starts_a_message(found: _Found, unsent: list[_Found]) -> bool:
+    """A message is of one slice, and has all of each publication's notifications."""
+    is_full = len(unsent) > _SENT_AT_ONCE and found.sequence != unsent[-1].sequence
+    return is_full or found.builder is not unsent[-1].builder
+
+
 def _to_mailboxes(runs: dict[str, list[Run]], zones: int, are_replayed: bool) -> Iterator[Send]:
     by_zone: dict[int, dict[str, list[Run]]] = defaultdict(dict)
     for mailbox, some in runs.items():
@@ -180,22 +213,22 @@ def _match(
     tables: Tables, state: ChainState, given: Circumstances, task: MatchBatches
 ) -> Work[None]:
     if not fragments.index_of(tables).is_empty:
-        batches = [batch_ending(tables, *each) for each in task.batches]
+        batches = [(batch_ending(tables, name, last), time) for name, last, time in task.batches]
         yield from Matcher(tables, state.zones, given).match_logged(batches)
-    yield Send(state.zone, Matched(dict(task.batches)))
+    yield Send(state.zone, Matched(task.progress))
 
 
 def _tell_everyone(step: Step, task: MatchBatches, error: Error) -> None:
     """Nobody can tell whose notifications are missing."""
     runs: list[Run] = []
-    for source, last in dict(task.batches).items():
+    for source, last in task.progress.items():
         cause = f"publications up to {last} could not be matched: {error}"
         encoded = error_notification(source, last, step.roster.time_ms, cause, final=False)
         runs.append((source, [OutgoingNotification(last, encoded)]))
     ids = sorted(each.subscription.id for each in fragments.installed(step.tables))
     for each in _to_mailboxes(dict.fromkeys(ids, runs), step.state.zones, False):
         step.send(*each)
-    record_progress(step, Matched(dict(task.batches)))
+    record_progress(step, Matched(task.progress))
 
 
 tasks.KINDS[MatchBatches] = tasks.TaskKind(_match, _tell_everyone)

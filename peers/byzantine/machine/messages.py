@@ -107,9 +107,13 @@ ZoneMessage: TypeAlias = (
 
 
 class MatchBatches(Message, frozen=True, tag="match"):
-    batches: list[tuple[str, int]]
-    """Each one's source and last sequence."""
+    batches: list[tuple[str, int, int]]
+    """Each one's source, last sequence and commit time."""
     size_bytes: int
+
+    @property
+    def progress(self) -> dict[str, int]:
+        return {source: last for source, last, _ in self.batches}
 
 
 class RunTransaction(Message, frozen=True, tag="transact"):

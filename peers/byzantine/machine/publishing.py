@@ -88,12 +88,13 @@ def carry_out(step: Step, batch: LoggedBatch, time: int) -> None:
     """Has a batch stored and matched that has just been added to its stream."""
     if not step.is_only_zone:
         storing.send_portions(step, batch, time)
-        tasks.start(step, MatchBatches([(batch.source, batch.last)], len(batch.packed)), time)
+        task = MatchBatches([(batch.source, batch.last, time)], len(batch.packed))
+        tasks.start(step, task, time)
         return
     stream_slice = storing.store(step.tables, batch, time)
     if not index_of(step.tables).is_empty:
         matcher = matching.Matcher(step.tables, 1, step.circumstances(time))
-        tasks.run_here(step, matcher.match(stream_slice))
+        tasks.run_here(step, matcher.match([(stream_slice, time)]))
     matching.record_progress(step, Matched({batch.source: batch.last}))
 
 

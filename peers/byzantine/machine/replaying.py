@@ -83,7 +83,7 @@ def replay_some(
         ends[zone_of(source, zones)].append((source, last))
     found = yield Ask(given.time, {zone: ReadBatches(some) for zone, some in ends.items()})
     by_end = {(each.source, each.last): each for each in map(batch_from, chain(*found.values()))}
-    batches = [by_end[each[1:3]] for each in taken]
+    batches = [(by_end[each[1:3]], given.time) for each in taken]
     index = FragmentIndex([planned_fragments(replay.subscription)])
     yield from Matcher(tables, zones, given, index).match_logged(batches)
     if len(taken) < len(listed) or len(taken) == _BATCHES_PER_STEP:

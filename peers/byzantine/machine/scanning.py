@@ -73,7 +73,8 @@ class SnapshotReader:
             zone: replace(request, patterns=[request.patterns[place] for place in places])
             for zone, places in self._places_by_zone(request.patterns).items()
         }
-        pages: list[ZonePage] = [*(yield Ask(self.time, asked)).values()] if asked else []
+        ask = Ask(self.time, asked, is_further_page=request.key is not None)
+        pages: list[ZonePage] = [*(yield ask).values()] if asked else []
         if len(pages) == 1:
             return split_quads(pages[0].quads), pages[0].key
         quads = sorted(chain.from_iterable(split_quads(each.quads) for each in pages), key=place_of)

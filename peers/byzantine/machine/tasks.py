@@ -24,7 +24,7 @@ from eventcloud.peers.byzantine.machine.messages import (
 from eventcloud.peers.byzantine.machine.snapshots import read_zone
 from eventcloud.peers.byzantine.machine.state import ChainState, Circumstances
 from eventcloud.peers.byzantine.machine.step import Step
-from eventcloud.peers.byzantine.machine.work import Ask, Done, Send, Work, resumed
+from eventcloud.peers.byzantine.machine.work import Ask, AskAll, Done, Send, Work, resumed
 from eventcloud.peers.matching.tables.fragments import index_of
 from eventcloud.peers.storage.sql import dump, load
 from eventcloud.peers.storage.tables import Tables
@@ -76,23 +76,29 @@ def run_here(step: Step, work: Work[None]) -> None:
     """For work that reads no other zone."""
     answer: object = None
     while not isinstance(need := resumed(work, answer), Done):
-        answer = None
         if isinstance(need, Send):
+            answer = None
             step.send(*need)
-            continue
-        assert isinstance(need, Ask)
-        try:
-            answer = {zone: read_zone(step.tables, r).work() for zone, r in need.requests.items()}
-        except StorageError:
-            raise
-        except Error as error:
-            answer = error
+        elif isinstance(need, AskAll):
+            answer = [_read_here(step.tables, each) for each in need.asks]
+        else:
+            assert isinstance(need, Ask)
+            answer = _read_here(step.tables, need)
+
+
+def _read_here(tables: Tables, ask: Ask) -> dict[int, object] | Error:
+    try:
+        return {zone: read_zone(tables, request).work() for zone, request in ask.requests.items()}
+    except StorageError:
+        raise
+    except Error as error:
+        return error
 
 
 def first(tables: Tables, through: int = 1 << 62) -> tuple[int, int, Task] | None:
     """The next task's number, time and self. Batches in a row are matched as one, the last."""
     sql = "SELECT number, time, record FROM tasks WHERE number <= ? ORDER BY number"
-    found, batches, size_bytes = None, list[tuple[str, int]](), 0
+    found, batches, size_bytes = None, list[tuple[str, int, int]](), 0
     with closing(tables.db.execute(sql, [through])) as rows:
         for number, time, record in rows:
             if not isinstance(task := load(record, _Queued).task, MatchBatches):

@@ -21,6 +21,13 @@ class Ask(NamedTuple):
 
     time: int
     requests: dict[int, Request[Any]]
+    is_further_page: bool = False
+
+
+class AskAll(NamedTuple):
+    """Gives a list of what each gives. One that fails has its error there."""
+
+    asks: list[Ask]
 
 
 class Send(NamedTuple):
@@ -42,7 +49,7 @@ class ReadHere(NamedTuple):
     read: Callable[[Tables], object]
 
 
-Need: TypeAlias = Ask | Send | Until | ReadHere
+Need: TypeAlias = Ask | AskAll | Send | Until | ReadHere
 Work: TypeAlias = Generator[Need, Any, _Result]
 
 
@@ -56,6 +63,28 @@ def resumed(work: Work[Any], answer: object) -> Need | Done:
         return work.throw(answer) if isinstance(answer, Error) else work.send(answer)
     except StopIteration as stop:
         return Done(stop.value)
+
+
+def together(works: list[Work[_Result]]) -> Work[list[_Result]]:
+    """Runs works that only `Ask` side by side, so that they share their round trips.
+
+    Those that read more than a page take turns, or each would hold that much memory at once.
+    """
+    results: list[Any] = [None] * len(works)
+    answers: dict[int, object] = dict.fromkeys(range(len(works)))
+    asks: dict[int, Ask] = {}
+    while True:
+        for place, answer in answers.items():
+            if isinstance(need := resumed(works[place], answer), Done):
+                results[place] = need.result
+            else:
+                assert isinstance(need, Ask)
+                asks[place] = need
+        if not asks:
+            return results
+        due = [place for place, ask in asks.items() if not ask.is_further_page]
+        due += sorted(asks.keys() - due)[:1]
+        answers = dict(zip(due, (yield AskAll([asks.pop(place) for place in due])), strict=True))
 
 
 def ask_one(time: int, zone: int, request: Request[Reply]) -> Work[Reply]:

@@ -12,11 +12,11 @@ from eventcloud.peers.byzantine.machine import exchange, tasks
 from eventcloud.peers.byzantine.machine.messages import TaskResult, ZoneMessage
 from eventcloud.peers.byzantine.machine.state import ChainState, Circumstances
 from eventcloud.peers.byzantine.machine.step import refusal_for
-from eventcloud.peers.byzantine.machine.work import Done, Need, Send, Work, resumed
+from eventcloud.peers.byzantine.machine.work import Ask, AskAll, Done, Send, Work, resumed
 from eventcloud.peers.byzantine.zones.reading import ZoneReader
 from eventcloud.peers.byzantine.zones.sending import Sender
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.waiting import background_tasks
+from eventcloud.waiting import background_tasks, task_group
 from eventcloud.wire.byzantine import named_error
 from eventcloud.wire.codec import encode
 from eventcloud.wire.messages.cloud import RedirectError
@@ -57,23 +57,36 @@ class _TaskRun:
         self._state, self._number, self._given = state, number, given
         self._work: Work[None] | None = None
         self._sent: list[tuple[int, ZoneMessage]] = []
+        self._known: dict[bytes, object] = {}
 
     async def result(self, execution: Execution, reader: ZoneReader) -> TaskResult:
-        """Many subscriptions read the same, so it asks only once."""
         answer: object = None
-        known: dict[bytes, object] = {}
         while True:
             need = await execution.file.read(partial(self._go_on, answer))
             if isinstance(need, TaskResult):
                 return need
-            asked, key = need
-            if key not in known:
-                known = known if len(known) < _REMEMBERED_READS else {}
-                known[key] = await reader.answer(asked)
-            answer = known[key]
+            if isinstance(need, AskAll):
+                answer = await self._answers(need.asks, reader)
+            else:
+                [answer] = await self._answers([need], reader)
 
-    def _go_on(self, answer: object, tables: Tables) -> tuple[Need, bytes] | TaskResult:
-        """Gives its next need, also encoded, or else its result."""
+    async def _answers(self, asks: list[Ask], reader: ZoneReader) -> list[object]:
+        """Many subscriptions read the same, so it asks only once."""
+
+        async def fetch(key: bytes, ask: Ask) -> None:
+            self._known[key] = await reader.answer(ask)
+
+        if len(self._known) > _REMEMBERED_READS:
+            self._known.clear()
+        keys = list(map(encode, asks))
+        async with task_group() as nursery:
+            for key, ask in dict(zip(keys, asks, strict=True)).items():
+                if key not in self._known:
+                    nursery.start_soon(fetch, key, ask)
+        return [self._known[key] for key in keys]
+
+    def _go_on(self, answer: object, tables: Tables) -> Ask | AskAll | TaskResult:
+        """Gives what it reads next, or else its result."""
         if not tables.db.scalar("SELECT 1 FROM tasks WHERE number = ?", self._number):
             raise UnavailableError("the other replicas have done the task")
         try:
@@ -84,6 +97,7 @@ class _TaskRun:
             while isinstance(need := resumed(self._work, answer), Send):
                 self._sent.append((need.zone, need.message))
                 answer = None
-            return TaskResult(self._sent) if isinstance(need, Done) else (need, encode(need))
+            assert isinstance(need, Ask | AskAll | Done)
+            return TaskResult(self._sent) if isinstance(need, Done) else need
         except Exception as error:
             return TaskResult([], named_error(refusal_for(error)))

@@ -1,7 +1,8 @@
 """A Byzantine cloud of three zones, in the simulator: whatever spans them, and what may not."""
 
+from contextlib import contextmanager
 from functools import partial
-from itertools import permutations
+from itertools import permutations, product
 from unittest.mock import patch
 
 import pytest
@@ -19,6 +20,7 @@ from eventcloud.errors import (
 from eventcloud.peers.byzantine.commands import Envelope
 from eventcloud.peers.byzantine.machine.scanning import SnapshotReader
 from eventcloud.peers.byzantine.machine.snapshots import read_zone
+from eventcloud.peers.byzantine.machine.work import Ask
 from eventcloud.peers.byzantine.zones import reading as zones_reading
 from eventcloud.peers.quads.commands import ScanZone
 from eventcloud.proxies.admin import operations
@@ -35,7 +37,7 @@ from eventcloud.wire.messages.fields import TRANSACTION
 from eventcloud.wire.messages.publishing import OpenSource
 from eventcloud.wire.messages.reading import CountQuads, ListVersions, SparqlText
 from eventcloud.wire.messages.subscribing import Unsubscribe
-from eventcloud.wire.messages.transactions import Remove, Transact
+from eventcloud.wire.messages.transactions import Remove, Transact, Update
 from tests.peers.simulated import Client, reading, readings
 
 ZONES = 3
@@ -105,6 +107,64 @@ async def test_an_event_joins_background_and_replaces_a_graph_in_other_zones(wor
     assert [each[0] for each in await client.session.call(ListVersions(state))] == [1, 2, 3]
     second = [q async for page in client.store.pages((None, None, None, state), 2) for q in page]
     assert sorted(second) == readings([2], state)
+
+
+async def subscribe_to_hot(client, *numbers):
+    """To the readings that a background graph in another zone than `SOURCES[0]` calls hot."""
+    facts = " ".join(f"<urn:reading:{n}> <urn:is> <urn:hot> ." for n in numbers)
+    await update(client, f"INSERT DATA {{ GRAPH {GRAPHS[1]} {{ {facts} }} }}")
+    where = f"GRAPH ?e {{ ?s <urn:value> ?v }} GRAPH {GRAPHS[1]} {{ ?s <urn:is> ?hot }}"
+    return await client.subscribe(f"SELECT ?v {{ {where} }}")
+
+
+async def store_unmatched(source, client, numbers):
+    for number in numbers:
+        last = await source.submit(Publication.of(reading(number), [], client.session.limits))
+    await source.wait_until_durable(last)
+
+
+@contextmanager
+def tasks_held_up(world, zone):
+    """Its replicas cannot read for their tasks meanwhile."""
+    is_over = trio.Event()
+
+    async def answer(usual, need):
+        if isinstance(need, Ask):
+            await is_over.wait()
+        return await usual(need)
+
+    for reader in (replica_on(each)._reader for each in machines_in(world, zone)):
+        reader.answer = partial(answer, reader.answer)
+    yield
+    is_over.set()
+
+
+def update_in(client, zone, text):
+    source = name_in(zone, f"{TRANSACTION}{len(text)}-{{}}")
+    return client.session.call(Transact(source, Update(SparqlText(text, "update"))))
+
+
+@in_zones
+async def test_an_event_that_waits_to_be_matched_sees_the_background_of_its_time(world, client):
+    inbox, source = await subscribe_to_hot(client, 1, 3), Source(client.session, SOURCES[0])
+    change = f"""WITH {GRAPHS[1]} DELETE {{ <urn:reading:1> <urn:is> <urn:hot> }}
+        INSERT {{ <urn:reading:2> <urn:is> <urn:hot> }} WHERE {{}}"""
+    with tasks_held_up(world, 0):
+        await store_unmatched(source, client, [0])
+        await store_unmatched(source, client, [1, 2])
+        await update_in(client, 2, change)
+        await store_unmatched(source, client, [3])
+    assert await client.values(inbox, 2) == [1, 3]
+
+
+@in_zones
+async def test_events_share_their_round_trips_to_a_distant_zone(world, client):
+    inbox, source = await subscribe_to_hot(client, 63), Source(client.session, SOURCES[0])
+    for one, other in product(machines_in(world, 0), machines_in(world, 1)):
+        world.network.slow_link(one.name, other.name, 0.2)
+    with trio.fail_after(64 * 0.2):
+        await store_unmatched(source, client, range(64))
+        assert await client.values(inbox, 1) == [63]
 
 
 @in_zones
