@@ -34,7 +34,7 @@ _SCHEMA = """
     );
     CREATE TABLE portions (time INT, arrival INT, record BLOB, UNIQUE (time, arrival));
     CREATE TABLE tasks (number INTEGER PRIMARY KEY, time INT, writer TEXT, record BLOB);
-    CREATE INDEX tasks_by_writer ON tasks (writer, time) WHERE writer NOT NULL;
+    CREATE INDEX tasks_by_writer ON tasks (writer) WHERE writer NOT NULL;
     CREATE TABLE failures (source TEXT PRIMARY KEY, time_ms INT, record BLOB)
 """
 

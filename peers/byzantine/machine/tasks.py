@@ -4,7 +4,8 @@ They are done in order, one at a time. Each replica works the first out beside t
 from snapshots that cannot change, and the result enters the log once f+1 have signed the same.
 Subscriptions are added and removed in that order too, so no task sees them change.
 
-A task waits only for commit times below its own, so waits cannot form a cycle.
+Only a running transaction holds a promise back, and it waits only for commit times below its own.
+So waits cannot form a cycle.
 """
 
 from collections.abc import Callable
@@ -52,13 +53,18 @@ class _Queued(Message, frozen=True):
 
 
 def start(step: Step, task: Task, time: int) -> None:
-    """It reads the snapshot of that time. A transaction writes just after it."""
+    """It reads the snapshot of that time, unless it is a transaction."""
     if step.is_only_zone and not isinstance(task, ReplayStep):
-        _do_here(step, task, time)
+        _do_here(step, task, _snapshot_for(step, task, time))
         return
     sql = "INSERT INTO tasks SELECT coalesce(max(number), ?) + 1, ?, ?, ? FROM tasks"
     writer = task.request.source if isinstance(task, RunTransaction) else None
     step.tables.db.execute(sql, (step.state.tasks_done, time, writer, dump(_Queued(task))))
+
+
+def _snapshot_for(step: Step, task: Task, time: int) -> int:
+    """A transaction writes just after its own, and holds up every zone. So it gets that last."""
+    return step.new_time() - 1 if isinstance(task, RunTransaction) else time
 
 
 def _do_here(step: Step, task: Task, time: int) -> None:
@@ -120,7 +126,7 @@ def advance(step: Step) -> None:
             _complete(step, number, task, partial(_do_here, step, task, time))
             done += step.is_only_zone
         else:
-            state.running = number, step.circumstances(time)
+            state.running = number, step.circumstances(_snapshot_for(step, task, time))
     state.tasks_queued = tables.db.scalar("SELECT max(number) FROM tasks") or state.tasks_done
 
 
@@ -147,9 +153,9 @@ def _complete(step: Step, number: int, task: Task, work: Callable[[], None]) -> 
 
 
 def promise(step: Step) -> int:
-    """The zone will write nothing more up to this time. A transaction holds it back."""
-    held = step.tables.db.scalar("SELECT min(time) FROM tasks WHERE writer NOT NULL")
-    return step.clock if held is None else int(held)
+    """The zone will write nothing more up to this time. A running transaction holds it back."""
+    running, writer = step.state.running, "SELECT writer FROM tasks WHERE number = ?"
+    return running[1].time if running and step.tables.db.scalar(writer, running[0]) else step.clock
 
 
 def earliest_snapshot(step: Step) -> int:

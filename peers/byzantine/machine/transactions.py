@@ -1,12 +1,12 @@
 """Runs updates, deletes and large puts.
 
-One that reads takes a commit time, and is evaluated on the snapshot just before that. Until it is
-done, its zone promises no more than that snapshot, so no zone stores anything in between.
+One that reads takes a commit time when its turn comes, and is evaluated on the snapshot just before
+that. Until it is done, its zone promises no more than that snapshot, so no zone stores anything in
+between.
 """
 
 from collections import Counter
 from contextlib import closing
-from functools import partial
 
 from eventcloud.errors import AccessError, Error, InputError, UnavailableError
 from eventcloud.limits import MIB
@@ -23,7 +23,13 @@ from eventcloud.peers.byzantine.machine.scanning import MeteredRun, SnapshotRead
 from eventcloud.peers.byzantine.machine.snapshots import batch_ending
 from eventcloud.peers.byzantine.machine.state import ChainState, Circumstances
 from eventcloud.peers.byzantine.machine.step import Step, handles
-from eventcloud.peers.byzantine.machine.work import ReadHere, Send, Work, until_done
+from eventcloud.peers.byzantine.machine.work import (
+    ReadHere,
+    Send,
+    Work,
+    until_done,
+    until_tasks_done,
+)
 from eventcloud.peers.commits.keys import CommitKey
 from eventcloud.peers.quads.commands import Versions
 from eventcloud.peers.query.evaluator import parsed
@@ -68,20 +74,20 @@ def transact(step: Step, request: Transact) -> object:
     check_transaction(request)
     is_queued = step.tables.db.scalar("SELECT 1 FROM tasks WHERE writer = ?", request.source)
     if not (is_queued or _outcome(request, step.tables)):
-        time = step.new_time()
         if isinstance(request.action, Write) and not request.precondition:
-            commit(step, CommitWrite(request, time, Outcome(), []))
+            commit(step, CommitWrite(request, step.new_time(), Outcome(), []))
         else:
-            tasks.start(step, RunTransaction(request), time - 1)
-    return _outcome(request, step.tables) if step.is_only_zone else _awaited(request, step.clock)
+            tasks.start(step, RunTransaction(request), step.clock)
+    return _outcome(request, step.tables) if step.is_only_zone else _awaited(request)
 
 
-def _awaited(request: Transact, time: int) -> Work[Outcome | Error]:
-    """It waits for the evaluation, and then for the matching that this has queued."""
-    yield from until_done(time, None)
-    found: Outcome | _Failure | None = yield ReadHere(partial(_outcome, request))
+def _awaited(request: Transact) -> Work[Outcome | Error]:
+    """It waits for the evaluation, and then for the storing and matching that this has begun."""
+    yield from until_tasks_done()
+    found: Outcome | _Failure | None
+    found, clock = yield ReadHere(lambda t: (_outcome(request, t), t.state.commit_time))
     if isinstance(found, Outcome):
-        return (yield from until_done(time, found))
+        return (yield from until_done(clock, found))
     return error_from(*found) if found else UnavailableError("the transaction has to be run again")
 
 

@@ -98,10 +98,16 @@ def until_stable(time: int, reply: _Result) -> Work[_Result]:
     return reply
 
 
+def until_tasks_done() -> Work[ChainState]:
+    """Those that are queued by now."""
+    queued = (yield Until(bool)).tasks_queued
+    state: ChainState = yield Until(lambda s: s.tasks_done >= queued)
+    return state
+
+
 def until_done(time: int, reply: _Result) -> Work[_Result]:
     """Waits for the tasks so far too, and until the other zones have had all that was sent."""
-    queued = (yield Until(bool)).tasks_queued
-    awaited = [c.awaited for c in (yield Until(lambda s: s.tasks_done >= queued)).channels]
+    awaited = [each.awaited for each in (yield from until_tasks_done()).channels]
     yield Until(
         lambda s: all(c.acknowledged >= n for c, n in zip(s.channels, awaited, strict=True))
     )

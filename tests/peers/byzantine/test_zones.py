@@ -158,6 +158,19 @@ async def test_an_event_that_waits_to_be_matched_sees_the_background_of_its_time
 
 
 @in_zones
+async def test_an_update_that_waits_behind_matching_holds_nothing_else_up(world, client):
+    await subscribe_to_hot(client, 1)
+    copy = "INSERT { <urn:copy> <urn:of> ?v } WHERE { GRAPH ?g { ?s <urn:value> ?v } }"
+    async with trio.open_nursery() as tasks:
+        with tasks_held_up(world, 0), trio.fail_after(5):
+            await store_unmatched(Source(client.session, SOURCES[0]), client, [1])
+            tasks.start_soon(update_in, client, 0, copy)
+            await trio.sleep(1)
+            await store_unmatched(Source(client.session, SOURCES[2]), client, [2])
+    assert await client.store.count(("<urn:copy>", None, None, None)) == 2
+
+
+@in_zones
 async def test_events_share_their_round_trips_to_a_distant_zone(world, client):
     inbox, source = await subscribe_to_hot(client, 63), Source(client.session, SOURCES[0])
     for one, other in product(machines_in(world, 0), machines_in(world, 1)):
