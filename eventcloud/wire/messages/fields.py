@@ -23,7 +23,8 @@ RETRIED = "#retried"
 """Ends the name under which a source's dead letters are published again, beside its publisher."""
 _MAX_NAME_LENGTH = 256
 
-WholeNumber: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]
+GREATEST_NUMBER = 2**62
+WholeNumber: TypeAlias = Annotated[int, Meta(ge=0, le=GREATEST_NUMBER)]
 """Checked on arrival: a number that SQLite cannot hold must never reach a log."""
 
 

@@ -34,6 +34,7 @@ from eventcloud.wire.messages.append import (
     Sequenced,
     Transactional,
 )
+from eventcloud.wire.messages.fields import GREATEST_NUMBER
 from eventcloud.wire.messages.publishing import SourceState
 
 PUBLISHERS = {Keyed: "post", Transactional: "post", Forwarded: "bridge", Derived: "derive"}
@@ -161,6 +162,8 @@ def _add_to_stream(
 ) -> Appended:
     """Makes the last checks, which must come before any change, and adds the batch."""
     first, last = state.sequence + 1, state.sequence + command.count
+    if last > GREATEST_NUMBER:
+        raise InputError(f"source {state.name!r} has used up its sequence numbers")
     if len(leading) != command.leading_parts:
         raise InputError(f"parts of publication {first} are missing")
     if command.grant and command.grant.graph_prefixes:  # only now can no part change any more

@@ -20,7 +20,7 @@ from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.tables import reshaping
 from eventcloud.rdf.batch import Change
 from eventcloud.wire.codec import decode, encode
-from eventcloud.wire.messages.append import Append, AppendPart, Sequenced
+from eventcloud.wire.messages.append import Append, AppendPart, Keyed, Sequenced
 from eventcloud.wire.messages.publishing import ListSources, OpenSource
 from eventcloud.wire.messages.records import ImportRecords, PinHistory, RecordKind
 from eventcloud.wire.messages.subscribing import (
@@ -71,6 +71,13 @@ def test_a_retry_is_stored_once_and_a_successors_event_is_no_retry():
         zone(Append("s", Sequenced(second.epoch, 3, 3), b"gap"))
     zone(Append("s", Sequenced(second.epoch, second.sequence + 1, 2), b"two"))
     assert history(zone) == [b"one", b"two"]
+
+
+def test_a_sequence_never_grows_past_what_a_message_can_hold():
+    zone = Zone()
+    zone(Append("s", Sequenced(zone(OpenSource("s", "first", 0)).epoch, 1, 2**62), b"many"))
+    with pytest.raises(InputError, match="used up"):
+        zone(Append("s", Keyed(b"key", b"event", b"digest"), b"one more"))
 
 
 def test_a_large_publication_is_stored_whole_or_not_at_all():
