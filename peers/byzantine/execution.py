@@ -153,6 +153,7 @@ class Execution:
                     await self._make_checkpoints()
             elif chain.is_out_of_reach and chain.roster.height < self.height:
                 chain.restore(self.state.roster)
+                await trio.sleep(_LOOK_EVERY_S)  # its core may be ahead already, and yet to say so
             elif chain.first > self.height + 1 or chain.is_out_of_reach:
                 if await self._download(_LEADS[next(attempts) % len(_LEADS)]):
                     return
