@@ -106,6 +106,25 @@ class Answers:
         else:
             self._finish(digest, answer_of(*place, result))
 
+    async def shared(self, name: bytes, work: Work[Any], turns: trio.Semaphore) -> bytes:
+        """The answer to a read that is not ordered, and that others may ask for too.
+
+        Whoever starts it gives up one of their `turns` until it is done, even if they stop waiting.
+        """
+
+        async def work_out() -> None:
+            await self._work_out(name, (0, 0), work, None, trio.Event())
+            turns.release()
+
+        if not self.is_executed(name):
+            await turns.acquire()
+            if self.is_executed(name):
+                turns.release()
+            else:
+                self._slots.setdefault(name, _Slot()).is_executed = True
+                self._tasks.start_soon(work_out)
+        return await self.wait(name)
+
     def _take_action(self, digest: bytes, place: tuple[int, int], action: QueryAction) -> None:
         query = _OpenQuery() if action.start else self._queries.get(action.name)
         self._queries.pop(action.name, None)

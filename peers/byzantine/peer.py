@@ -197,7 +197,7 @@ class ByzantinePeer:
             await self._receiver.take(caller, request)
             return None
         if isinstance(request, ReadZone):
-            answer = await self._reader.serve(request, self._answers)
+            answer = await self._reader.serve(caller, request, self._answers)
             return self._credentials.vouch(request.topic, answer)
         if not self._is_of_this_zone(caller):
             raise ProtocolError(f"a peer of another zone may not ask for {request.tag}")

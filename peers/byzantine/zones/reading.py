@@ -4,13 +4,14 @@ A read of a snapshot is not ordered. It waits until the replica has come that fa
 honest one gives the same answer, whenever it is asked.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import trio
 
-from eventcloud.errors import Error, QueryError, StorageError, UnavailableError
+from eventcloud.errors import Error, ProtocolError, QueryError, StorageError, UnavailableError
 from eventcloud.limits import MIB
 from eventcloud.peers.byzantine.answers import Answers, answer_of, is_passing
 from eventcloud.peers.byzantine.commands import ReadZone
@@ -33,10 +34,10 @@ from eventcloud.peers.subscriptions.commands import ListHistory
 from eventcloud.waiting import task_group
 from eventcloud.wire.byzantine import Answer, error_from
 from eventcloud.wire.codec import Request, decode, encode, request_from
-from eventcloud.wire.messages.cloud import RedirectError
+from eventcloud.wire.messages.cloud import PeerId, RedirectError
 from eventcloud.wire.transport.framing import MAX_MESSAGE_BYTES
 
-_READS_AT_ONCE = 4
+_READS_AT_ONCE, _READS_FOR_ONE = 4, 2
 _SHARED_S = 4
 _LONGEST_WAIT_S = 10.0
 """Beside the time that a transaction may take."""
@@ -49,6 +50,7 @@ class ZoneReader:
     def __init__(self, disk: Disk, execution: Execution, links: Links, zone: int) -> None:
         self._disk, self._execution, self._links, self._zone = disk, execution, links, zone
         self._turns = trio.Semaphore(_READS_AT_ONCE)
+        self._turns_of = defaultdict[PeerId, trio.Semaphore](lambda: trio.Semaphore(_READS_FOR_ONE))
 
     async def run(self, work: Work[Any]) -> Any:
         """Raises `UnavailableError` if some zone keeps it waiting for too long."""
@@ -61,13 +63,19 @@ class ZoneReader:
                 raise UnavailableError("a zone of the cloud is unavailable")
         return need.result
 
-    async def serve(self, request: ReadZone, answers: Answers) -> bytes:
-        """The `Answer` for another zone. Its replicas all ask the same, so it is shared."""
-        asked = request_from(request.kind, decode(request.fields, list[Any]))
+    async def serve(self, caller: PeerId, request: ReadZone, answers: Answers) -> bytes:
+        """The `Answer` for another zone. Its replicas all ask the same, so it is shared.
+
+        Even a malformed request gets one, since that zone asks until f+1 have signed something.
+        """
+        try:
+            asked = request_from(request.kind, decode(request.fields, list[Any]))
+        except ProtocolError as error:
+            return answer_of(0, 0, error)
         await self._until_readable(request.time, asked)  # here, so only while the caller waits
         name = request.topic[1] + b"%d" % (trio.current_time() // _SHARED_S)
-        answers.add(name, (0, 0), ask_one(request.time, self._zone, asked), is_live=True)
-        answer = await answers.wait(name)
+        work = ask_one(request.time, self._zone, asked)
+        answer = await answers.shared(name, work, self._turns_of[caller])
         return answer if len(answer) <= _LARGEST_BYTES else answer_of(0, 0, QueryError(_TOO_LARGE))
 
     async def answer(self, need: Need) -> object:

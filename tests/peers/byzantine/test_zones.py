@@ -17,10 +17,10 @@ from eventcloud.errors import (
     QueryError,
     UnavailableError,
 )
-from eventcloud.peers.byzantine.commands import Envelope
+from eventcloud.peers.byzantine.commands import Envelope, ReadBatches, ReadZone
 from eventcloud.peers.byzantine.machine.scanning import SnapshotReader
 from eventcloud.peers.byzantine.machine.snapshots import read_zone
-from eventcloud.peers.byzantine.machine.work import Ask
+from eventcloud.peers.byzantine.machine.work import Ask, ask_one
 from eventcloud.peers.byzantine.zones import reading as zones_reading
 from eventcloud.peers.quads.commands import ScanZone
 from eventcloud.proxies.admin import operations
@@ -32,6 +32,7 @@ from eventcloud.simulations.world import run_simulation
 from eventcloud.sparql.steps import Count
 from eventcloud.wire.byzantine import SignedRequest
 from eventcloud.wire.byzantine_zones import zone_of
+from eventcloud.wire.codec import encode
 from eventcloud.wire.messages.cloud import Settings
 from eventcloud.wire.messages.fields import TRANSACTION
 from eventcloud.wire.messages.publishing import OpenSource
@@ -248,6 +249,33 @@ async def test_an_update_that_reads_more_than_can_be_sent_fails_and_holds_nothin
     ):
         await update(client, "INSERT { <urn:a> <urn:b> ?g } WHERE { GRAPH ?g {} }")
     assert await client.publish([60]) == 61
+
+
+@in_zones
+async def test_a_read_that_another_zone_cannot_decode_fails(world, client):
+    reading = ask_one(0, 1, ReadBatches([("source", -1)]))
+    with pytest.raises(ProtocolError):
+        await replica_on(machines_in(world, 0)[0])._reader.run(reading)
+
+
+@in_zones
+async def test_a_cheat_that_asks_and_hangs_up_leaves_no_pile_of_reads(world, client):
+    cheat, victim = replica_on(machines_in(world, 0)[0]), machines_in(world, 1)[0]
+    await client.publish([1])
+    started = []
+
+    async def run_for_ever(work):
+        started.append(work)
+        await trio.sleep_forever()
+
+    replica_on(victim)._answers.run = run_for_ever
+    with trio.move_on_after(1):
+        async with trio.open_nursery() as tasks:
+            for limit in range(1, 50):
+                asked = ReadZone(0, ScanZone.tag, encode(ScanZone([ANY_QUAD], limit)))
+                tasks.start_soon(cheat.links.call, victim.name, asked)
+    await trio.sleep(1)
+    assert len(started) == 2
 
 
 @in_zones
