@@ -125,11 +125,10 @@ class VirtualNetwork:
         elif self.loss and self._random.random() < self.loss**_MAX_RETRANSMISSIONS:
             self._reset(stream)
         else:
-            far.deliver(data, self._sending_s(stream.host, len(data)))
+            far.deliver(data)
 
-    def _sending_s(self, host: str, size_bytes: int) -> float:
-        if host not in self.uplinks:
-            return 0
+    def sending_s(self, host: str, size_bytes: int) -> float:
+        """Takes the next turn on the host's uplink, and gives the time until that is over."""
         start = max(self._sending_until.get(host, 0), now := trio.current_time())
         self._sending_until[host] = start + size_bytes / self.uplinks[host]
         return self._sending_until[host] - now

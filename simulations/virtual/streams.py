@@ -15,12 +15,18 @@ import trio
 from eventcloud.waiting import Signal
 
 WINDOW_BYTES = 1024 * 1024
+_BURST_BYTES = 16 * 1024
+"""A host's connections take turns on its uplink, with this much each."""
 
 
 class Routes(Protocol):
     """What a connection needs of the network."""
 
+    uplinks: dict[str, float]
+
     def is_cut(self, sender: str, receiver: str) -> bool: ...
+
+    def sending_s(self, host: str, size_bytes: int) -> float: ...
 
     def transit_s(self, sender: str, receiver: str) -> float: ...
 
@@ -72,11 +78,11 @@ class VirtualStream(trio.abc.Stream):
 
     # What the network does to it
 
-    def deliver(self, item: bytes | Ending, after_s: float = 0) -> None:
+    def deliver(self, item: bytes | Ending) -> None:
         """Puts something on its way to this end."""
         if self.closed or self.vanished:
             return
-        arrival = trio.current_time() + after_s + self._routes.transit_s(self.other.host, self.host)
+        arrival = trio.current_time() + self._routes.transit_s(self.other.host, self.host)
         self._inbound.append((arrival, item))
         if isinstance(item, bytes):
             self._unread_bytes += len(item)
@@ -108,11 +114,16 @@ class VirtualStream(trio.abc.Stream):
             if max(self._reset_at, self._next_arrival()) <= trio.current_time():
                 self.sever()
             self._check_usable()
-            for start in range(0, len(data), WINDOW_BYTES):
+            is_limited = self.host in self._routes.uplinks
+            size_bytes = _BURST_BYTES if is_limited else WINDOW_BYTES
+            for start in range(0, len(data), size_bytes):
+                piece = bytes(data[start : start + size_bytes])
                 await self._may_send.until(self._has_room)
+                if is_limited:
+                    await trio.sleep(self._routes.sending_s(self.host, len(piece)))
                 self._check_usable()
                 if not self.vanished:
-                    self._routes.carry(self, bytes(data[start : start + WINDOW_BYTES]))
+                    self._routes.carry(self, piece)
 
     async def wait_send_all_might_not_block(self) -> None:
         with self._sending:
