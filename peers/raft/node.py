@@ -494,7 +494,18 @@ class Raft:
                 progress.become(SNAPSHOT, next_index)
             elif progress.state is SNAPSHOT or has_lost_entries:
                 progress.become(PROBE, next_index)
-            progress.resend_if_stalled()
+            if (overdue := progress.take_overdue()) is not None:
+                self._ask_if_arrived(sender, overdue)
+
+    def _ask_if_arrived(self, member: PeerId, index: int) -> None:
+        """Sends an empty AppendEntries behind those in flight. It is rejected if they were lost.
+
+        They may only be on a slow link, which sending them again would slow down further.
+        """
+        if previous := self.log.position(index):
+            self._send(member, AppendEntries(self.term, previous, [], self.commit_index))
+        else:
+            self.progress[member].resend()
 
     def _track_members(self) -> None:
         """Makes `progress` follow the latest membership, under which more may be committed."""

@@ -3,7 +3,7 @@
          accepts a probe
 PROBE ----------------------> REPLICATE
  ^  ^                            |
- |  +----------------------------+  rejects, stalls, or its connection breaks
+ |  +----------------------------+  rejects, or its connection breaks
  |
  | has been sent a snapshot
 SNAPSHOT <--- from either, when it reports that it has no state machine
@@ -15,7 +15,7 @@ from enum import Enum, auto
 from eventcloud.limits import MIB
 
 _WINDOW_BYTES = 4 * MIB
-_RESEND_AFTER_TICKS = 8
+_CHECK_AFTER_TICKS = 8
 
 
 class ProgressState(Enum):
@@ -63,6 +63,10 @@ class Progress:
         """Higher for a member that is likely to accept the next entry sooner."""
         return self.state is REPLICATE, self.last_timely_index
 
+    @property
+    def _last_sent(self) -> int | None:
+        return self._in_flight[-1][0] if self._in_flight else None
+
     def may_send(self, last_index: int) -> bool:
         """Whether to send it another AppendEntries now, from a log that ends at `last_index`."""
         if self.state is REPLICATE:
@@ -88,8 +92,8 @@ class Progress:
 
     def rejected(self, previous_index: int, hint: int) -> None:
         # A pipeline draws many rejections for one gap; while probing, only the probe's counts.
-        is_current = self.state is PROBE and previous_index == self.next_index - 1
-        if is_current or self.state is REPLICATE:
+        is_of_probe = previous_index in (self.next_index - 1, self._last_sent)
+        if self.state is REPLICATE or (self.state is PROBE and is_of_probe):
             self.become(PROBE, hint + 1)
 
     def become(self, state: ProgressState, next_index: int) -> None:
@@ -110,10 +114,12 @@ class Progress:
         self.silent_ticks += 1
         self._stalled_ticks = self._stalled_ticks + 1 if self._in_flight else 0
 
-    def resend_if_stalled(self) -> None:
-        """Called when it answers a heartbeat: it is there, so what it has not accepted was lost."""
-        if self._stalled_ticks >= _RESEND_AFTER_TICKS:
-            self.resend()
+    def take_overdue(self) -> int | None:
+        """The last index in flight, each time that it has accepted nothing for a while."""
+        if self._stalled_ticks < _CHECK_AFTER_TICKS:
+            return None
+        self._stalled_ticks = 0
+        return self._last_sent
 
     def resend(self) -> None:
         """Takes everything in flight as lost."""

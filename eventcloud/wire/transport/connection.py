@@ -5,7 +5,8 @@ be under way at once. Cancelling a call cancels the task that serves it on the o
 
 A call has no timeout of its own, since some rightly wait for long. Instead the connection is
 watched: while it expects to hear something it pings each second, and after four silent seconds it
-closes, and all calls on it fail. Whatever the other side sends, the worst that follows is that this
+closes, and all calls on it fail. A slow link is not silent: the side that is taking in a long
+message says so each second. Whatever the other side sends, the worst that follows is that this
 connection closes.
 """
 
@@ -131,6 +132,11 @@ class Connection:
         return self._writer.quick_bytes >= _MAX_DROPPABLE_BYTES
 
     @property
+    def is_transferring(self) -> bool:
+        """Whether a message is only part of the way across, in either direction."""
+        return bool(self._writer.queued_bytes) or self._reader.is_within_message
+
+    @property
     def idle_s(self) -> float:
         """For how long nothing has arrived, or 0 while any call is under way."""
         return 0.0 if self._calls or self._served else trio.current_time() - self.heard_at
@@ -231,6 +237,8 @@ class Connection:
                 self._send(_Envelope(_Kind.PING))
                 if self.is_silent:
                     self.on_silence()
+            elif self.heard_at != heard_at and self._reader.is_within_message:
+                self._send(_Envelope(_Kind.PONG))  # its ping may be stuck behind that message
         self.close()
 
     async def _read(self, handler: Handler, tasks: trio.Nursery) -> None:

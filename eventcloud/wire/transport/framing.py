@@ -17,6 +17,8 @@ from eventcloud.limits import MIB
 MAX_FRAME_BYTES = MIB
 MAX_MESSAGE_BYTES = 160 * MIB
 _MAX_QUICK_BYTES = 64 * 1024
+_BULK_FRAME_BYTES = 64 * 1024
+"""What a heartbeat may have to wait for: half a second at 1 Mbit/s."""
 
 _HEADER = struct.Struct(">BI")
 _QUICK, _BULK_PART, _BULK_END = 0xE0, 0xE1, 0xE2
@@ -46,7 +48,7 @@ class FrameWriter:
         frames: list[tuple[int, bytes | memoryview]] = [(_QUICK, body) for body in self._quick]
         self._quick.clear()
         self.quick_bytes = 0
-        room = MAX_FRAME_BYTES
+        room = _BULK_FRAME_BYTES
         while self._bulk and room:
             body = self._bulk.popleft()
             if len(body) > room:
@@ -66,6 +68,11 @@ class FrameReader:
         self.max_message_bytes = max_message_bytes
         self._buffer = bytearray()
         self._bulk = bytearray()
+
+    @property
+    def is_within_message(self) -> bool:
+        """Whether one has begun to arrive, and is not complete."""
+        return bool(self._buffer or self._bulk)
 
     def feed(self, data: bytes | bytearray) -> None:
         self._buffer += data

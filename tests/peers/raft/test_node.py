@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from eventcloud.peers.raft.log import LogEntry, Membership, Position, RaftLog
-from eventcloud.peers.raft.messages import AppendAccepted, RequestVote, VoteResponse
+from eventcloud.peers.raft.messages import AppendAccepted, AppendEntries, RequestVote, VoteResponse
 from eventcloud.peers.raft.node import Fanout, HardState, Raft, Role
 from eventcloud.peers.raft.progress import ProgressState
 from eventcloud.wire.codec import from_plain, to_plain
@@ -103,6 +103,26 @@ def test_a_slow_follower_holds_up_commits_for_one_tick_only():
     leader.propose(b"y")
     group.settle()
     assert group.committed("a") == [b"x", b"y"]
+
+
+@pytest.mark.parametrize("is_probe", [False, True])
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_entries_that_take_long_are_sent_again_only_if_they_were_lost(is_lost, is_probe):
+    group, under_way = Group("ab"), []
+    leader, step = group.elect("a"), group["b"].step
+    group["b"].step = lambda sender, message: (
+        under_way.append(message) if isinstance(message, AppendEntries) else step(sender, message)
+    )
+    if is_probe:
+        leader.report_unreachable("b")
+    leader.propose(b"x")
+    group.tick(40)
+    assert sum(len(each.entries) for each in under_way) == 1
+    group["b"].step = step
+    for message in under_way[is_lost:]:
+        step("a", message)
+    group.tick(2)
+    assert group.committed("a") == [b"x"]
 
 
 def test_a_leader_that_returns_with_an_old_disk_helps_elect_nobody_who_lacks_a_commit():
