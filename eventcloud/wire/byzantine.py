@@ -22,6 +22,15 @@ from eventcloud.wire.security.tokens import KeyedGrant
 from eventcloud.wire.transport.addresses import split_address
 
 _MOST_CARDS = 256
+_THINNEST_BYTES_PER_S = 125_000
+
+
+def spreading_s(size_bytes: int, faults: int) -> float:
+    """The time to allow one machine for sending so much to each of a zone's members.
+
+    Giving up sooner and sending it again would only crowd a thin link further.
+    """
+    return size_bytes * (3 * faults + 1) / _THINNEST_BYTES_PER_S
 
 
 class SignedRequest(Message, frozen=True, dict=True):

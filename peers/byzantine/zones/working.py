@@ -17,13 +17,13 @@ from eventcloud.peers.byzantine.zones.reading import ZoneReader
 from eventcloud.peers.byzantine.zones.sending import Sender
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.waiting import background_tasks, task_group
-from eventcloud.wire.byzantine import named_error
+from eventcloud.wire.byzantine import named_error, spreading_s
 from eventcloud.wire.codec import encode
 from eventcloud.wire.messages.cloud import RedirectError
 
 _AGAIN_AFTER_S = 0.5
 _AGREED_WITHIN_S = 60.0
-"""It then works the result out again, in case this replica has had a fault."""
+"""For each part. It then works the result out again, in case this replica has had a fault."""
 _REMEMBERED_READS = 1000
 
 
@@ -32,8 +32,10 @@ async def run_tasks(execution: Execution, reader: ZoneReader, sender: Sender) ->
         while True:
             with suppress(UnavailableError, RedirectError):
                 result = await _TaskRun(state, number, given).result(execution, reader)
-                with trio.move_on_after(_AGREED_WITHIN_S):
+                with trio.CancelScope() as patience:
                     for envelope in exchange.envelopes(state.zone, number, result):
+                        sending_s = 2 * spreading_s(len(envelope.data), state.roster.faults)
+                        patience.deadline = trio.current_time() + _AGREED_WITHIN_S + sending_s
                         await sender.deliver(envelope)
                     await trio.sleep_forever()
             await trio.sleep(_AGAIN_AFTER_S)

@@ -18,10 +18,12 @@ from eventcloud.errors import (
     UnavailableError,
 )
 from eventcloud.peers.byzantine.commands import Envelope, ReadBatches, ReadZone
+from eventcloud.peers.byzantine.machine import exchange
 from eventcloud.peers.byzantine.machine.scanning import SnapshotReader
 from eventcloud.peers.byzantine.machine.snapshots import read_zone
 from eventcloud.peers.byzantine.machine.work import Ask, ask_one
 from eventcloud.peers.byzantine.zones import reading as zones_reading
+from eventcloud.peers.byzantine.zones.sending import Sender
 from eventcloud.peers.quads.commands import ScanZone
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.publishing.source import Publication, Source
@@ -249,6 +251,23 @@ async def test_an_update_that_reads_more_than_can_be_sent_fails_and_holds_nothin
     ):
         await update(client, "INSERT { <urn:a> <urn:b> ?g } WHERE { GRAPH ?g {} }")
     assert await client.publish([60]) == 61
+
+
+@in_zones
+async def test_a_result_whose_parts_take_minutes_in_all_is_agreed_on(world, client):
+    deliver = Sender.deliver
+
+    async def slowly(sender, envelope):
+        is_result = envelope.zone == sender._credentials.grant.zone
+        await trio.sleep(25 if is_result and envelope.parts > 3 > envelope.part else 0)
+        await deliver(sender, envelope)
+
+    await client.publish(range(40), SOURCES[0], GRAPHS[0])
+    with patch.object(exchange, "_PART_BYTES", 200), patch.object(Sender, "deliver", slowly):
+        started = trio.current_time()
+        await update(client, "INSERT { ?s <urn:was> ?v } WHERE { GRAPH ?g { ?s <urn:value> ?v } }")
+    assert trio.current_time() - started > 75
+    assert len(await client.quads()) == 120
 
 
 @in_zones
