@@ -161,7 +161,7 @@ def _import(kind: Any, page: bytes, tables: Tables) -> None:
 
 
 async def _agreed_page(links: Links, request: ReadCheckpoint) -> bytes:
-    with trio.move_on_after(_PAGE_WITHIN_S):
-        if page := await links.agreed(links.zone, request, request.topic):
+    with suppress(trio.TooSlowError):
+        if page := await links.agreed(links.zone, request, request.topic, _PAGE_WITHIN_S):
             return page
     raise UnavailableError(f"too few peers agree on the tables at height {request.height}")

@@ -54,6 +54,10 @@ class ReplicaLink:
         return bool(self.connection and not self.connection.closed and self.round_trips_s)
 
     @property
+    def is_transferring(self) -> bool:
+        return bool(self.connection and self.connection.is_transferring)
+
+    @property
     def round_trip_s(self) -> float:
         return median_low(self.round_trips_s)
 
@@ -117,9 +121,12 @@ class Links:
         return await connection.call(request)
 
     async def agreed(
-        self, zone: int, request: Request[Vouched], topic: tuple[object, ...]
+        self, zone: int, request: Request[Vouched], topic: tuple[object, ...], patience_s: float
     ) -> bytes | None:
-        """Asks that zone's peers. Gives the answer that f+1 have signed on that topic, if any."""
+        """Asks that zone's peers. Gives the answer that f+1 have signed on that topic, if any.
+
+        Raises `TooSlowError` after `patience_s` in which no honest one was surely answering.
+        """
         tally, peers = Tally(self._credentials.faults), list(self.up(zone))
         agreed, unanswered, changed = list[bytes](), set(peers), Signal()
 
@@ -132,16 +139,24 @@ class Links:
             unanswered.remove(peer)
             changed.notify()
 
+        def is_open() -> bool:
+            return not agreed and len(unanswered) >= tally.lacking
+
         async with background_tasks() as tasks:
             for peer in peers:
                 tasks.start_soon(ask, peer)
-            while not agreed and len(unanswered) >= tally.lacking:
+            deadline = trio.current_time() + patience_s
+            while is_open() and trio.current_time() < deadline:
                 with trio.move_on_after(_PROBE_EVERY_S):
                     await changed.wait()
+                if sum(self.peers[p].is_transferring for p in unanswered) >= tally.needed:
+                    deadline = trio.current_time() + patience_s
                 for peer in (each for each in self.up(zone) if each not in peers):
                     peers.append(peer)
                     unanswered.add(peer)
                     tasks.start_soon(ask, peer)
+        if is_open():
+            raise trio.TooSlowError
         return agreed[0] if agreed else None
 
     async def _keep(self, peer: PeerId, link: ReplicaLink) -> None:

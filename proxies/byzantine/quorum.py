@@ -10,9 +10,20 @@ from eventcloud.errors import Error, UnavailableError
 from eventcloud.proxies.byzantine.members import Members
 from eventcloud.proxies.byzantine.pushes import PushMerger
 from eventcloud.waiting import background_tasks
-from eventcloud.wire.byzantine import Answer, Push, SignedRequest, Submit, View, error_from
+from eventcloud.wire.byzantine import (
+    Answer,
+    Push,
+    SignedRequest,
+    Submit,
+    View,
+    error_from,
+    spreading_s,
+)
 from eventcloud.wire.codec import Reply, Request, decode
-from eventcloud.wire.messages.reading import ContinueQuery, SparqlRequest
+from eventcloud.wire.messages.append import Append
+from eventcloud.wire.messages.parts import PART_BYTES
+from eventcloud.wire.messages.publishing import AwaitProgress, FlushSources
+from eventcloud.wire.messages.reading import ContinueQuery, Get, ListChanges, SparqlRequest
 from eventcloud.wire.messages.subscribing import Credit, PushNotifications, Unsubscribe
 from eventcloud.wire.messages.transactions import Transact
 from eventcloud.wire.security.credentials import Tally
@@ -23,6 +34,8 @@ from eventcloud.wire.transport.network import Environment
 _CONNECT_WITHIN_S = 3.0
 _ANSWER_WITHIN_S = 8.0
 _LOOK_EVERY_S = 0.5
+_WAITS_FOR_OTHER_ZONES = Get, ListChanges, AwaitProgress, FlushSources
+"""And for as much of their data as there is."""
 
 
 class Quorum:
@@ -60,8 +73,7 @@ class Quorum:
             signed = SignedRequest.of(self._credentials, place, request)
             if isinstance(request, Credit):
                 self._pushes.expect(request, members.heights[self._zone])
-            may_be_long = isinstance(request, SparqlRequest | Transact)
-            answer = await self._agreed(signed, 2 * view.limits.query_time_s * may_be_long)
+            answer = await self._agreed(signed, self._longer_s(request, len(signed.payload), view))
         finally:
             del self._awaited[number]
         members.heights[self._zone] = max(members.heights[self._zone], answer.height)
@@ -74,6 +86,23 @@ class Quorum:
         if isinstance(request, Unsubscribe):
             self._pushes.forget(request.id)
         return cast(Reply, decode(answer.reply, request.reply_type))
+
+    def _longer_s(self, request: Request[Reply], size_bytes: int, view: View) -> float:
+        """What a request may take beyond the usual, while the cloud can serve."""
+        is_spread = self._credentials.zones > 1
+        is_long = isinstance(request, SparqlRequest | Transact)
+        is_long |= is_spread and isinstance(request, _WAITS_FOR_OTHER_ZONES)
+        size_bytes += request.leading_parts * PART_BYTES if isinstance(request, Append) else 0
+        journeys = 3 if is_spread else 1  # to the members, on to another zone, and to its members
+        sending_s = journeys * spreading_s(size_bytes, self._credentials.faults)
+        return sending_s + 2 * view.limits.query_time_s * is_long
+
+    def _is_overdue(self, waited_s: float, longer_s: float) -> bool:
+        if waited_s <= self._patience_s:
+            return False
+        zones, faults = range(self._credentials.zones), self._credentials.faults
+        short = [zone for zone in zones if len(self._members.connections(zone)) <= 2 * faults]
+        return self._zone in short or waited_s > _ANSWER_WITHIN_S + (0 if short else longer_s)
 
     async def _agreed(self, signed: SignedRequest, longer_s: float) -> Answer:
         members, tally = self._members, Tally(self._credentials.faults)
@@ -92,14 +121,15 @@ class Quorum:
         async with background_tasks() as tasks:
             started = trio.current_time()
             while not agreed:
-                for member, connection in (connected := members.connections(self._zone)).items():
+                for member, connection in members.connections(self._zone).items():
                     if member not in asked:
                         asked[member] = connection
                         unanswered.add(member)
                         tasks.start_soon(ask, member, connection)
-                has_quorum = len(connected) > 2 * self._credentials.faults
-                patience_s = _ANSWER_WITHIN_S + longer_s if has_quorum else self._patience_s
-                if trio.current_time() > started + patience_s or len(unanswered) < tally.lacking:
+                if sum(asked[m].is_transferring for m in unanswered) > self._credentials.faults:
+                    started = trio.current_time()  # a link to an honest member is that slow
+                is_overdue = self._is_overdue(trio.current_time() - started, longer_s)
+                if is_overdue or len(unanswered) < tally.lacking:
                     members.refresh()
                     raise members.why_unanswered()
                 with trio.move_on_after(_LOOK_EVERY_S):

@@ -149,7 +149,7 @@ class Agreement:
             return
         size_bytes = min(self.pool.size_bytes, BLOCK_BYTES)
         size_bytes = max([size_bytes, *(each.size_bytes for each in height.blocks.values())])
-        self._relay_if_stuck(self._pace.patience_s(size_bytes, members))
+        self._relay_if_stuck(size_bytes)
         leader = self.roster.leader_of(height.round)
         timeout_s = self._pace.timeout_s(height.round, leader, size_bytes, members)
         if height.began_at is not None and now > height.began_at + timeout_s:
@@ -312,10 +312,12 @@ class Agreement:
 
     # Requests that have to wait
 
-    def _relay_if_stuck(self, patience_s: float) -> None:
+    def _relay_if_stuck(self, size_bytes: int) -> None:
         """The client may have reached only this member, and the others then have no timer."""
-        oldest, since = self.pool.oldest, self._pace.now() - patience_s / 3
-        if oldest and max(oldest.since, self._height.opened_at) < since:
+        pace, members, oldest = self._pace, len(self.roster.members), self.pool.oldest
+        patience_s = pace.patience_s(size_bytes, members)
+        wait_s = patience_s / 3 + pace.expected_s(size_bytes, members)
+        if oldest and max(oldest.since, self._height.opened_at) + wait_s < pace.now():
             self._relay(oldest, patience_s)
 
     def _relay(self, pending: Pending, patience_s: float) -> None:

@@ -33,12 +33,13 @@ class Pace:
     _doublings: int = 0
     _excess_s: dict[PeerId, list[float]] = field(default_factory=dict)
 
-    def _expected_s(self, size_bytes: int, members: int) -> float:
+    def expected_s(self, size_bytes: int, members: int) -> float:
+        """For a block of that size to reach the members."""
         return self.round_trip_s + members * size_bytes / self.bytes_per_s
 
     def patience_s(self, size_bytes: int, members: int) -> float:
         """For a first round, with so much to agree on."""
-        usual_s = _ROUND_TRIPS * self.round_trip_s + 2 * self._expected_s(size_bytes, members)
+        usual_s = _ROUND_TRIPS * self.round_trip_s + 2 * self.expected_s(size_bytes, members)
         return (_LEAST_PATIENCE_S + usual_s) * (1 << self._doublings)
 
     def timeout_s(self, round: int, leader: PeerId, size_bytes: int, members: int) -> float:
@@ -55,7 +56,7 @@ class Pace:
             self._doublings -= 1
 
     def note_proposal(self, leader: PeerId, waited_s: float, size_bytes: int, members: int) -> None:
-        excess_s = waited_s - 3 * self._expected_s(size_bytes, members)
+        excess_s = waited_s - 3 * self.expected_s(size_bytes, members)
         self._excess_s.setdefault(leader, []).append(excess_s)
 
     def take_slowness(self, leader: PeerId) -> bool:

@@ -123,10 +123,10 @@ class ZoneReader:
             raise QueryError(_TOO_LARGE)
         patience_s = _FIRST_PATIENCE_S
         while True:
-            agreed = None
-            with trio.move_on_after(patience_s) as waiting:  # it may be waiting for a cheat alone
-                agreed = await self._links.agreed(zone, asked, asked.topic)
-            patience_s *= 1 + waiting.cancelled_caught
+            try:
+                agreed = await self._links.agreed(zone, asked, asked.topic, patience_s)
+            except trio.TooSlowError:  # it may be waiting for a cheat alone
+                agreed, patience_s = None, 2 * patience_s
             if agreed:
                 if not (answer := decode(agreed, Answer)).error:
                     return decode(answer.reply, request.reply_type)

@@ -11,7 +11,7 @@ from eventcloud.peers.byzantine.commands import Offer
 from eventcloud.peers.byzantine.execution import Execution
 from eventcloud.peers.byzantine.log import ByzantineLog
 from eventcloud.peers.byzantine.machine import exchange
-from eventcloud.wire.byzantine import SignedRequest
+from eventcloud.wire.byzantine import SignedRequest, spreading_s
 from eventcloud.wire.messages.cloud import PeerId
 from eventcloud.wire.security.credentials import Credentials
 
@@ -52,7 +52,9 @@ class Receiver:
             if len(signatures) > credentials.faults and not is_ordered:
                 enough = list(signatures.values())[: credentials.faults + 1]
                 self._chain.submit(draft.signed_by(enough), f"zone {grant.zone}", is_peer=False)
-            with trio.move_on_after(_ORDERED_WITHIN_S):
+            # The other signers may still be sending it, and then the leader has to.
+            sending_s = 2 * spreading_s(len(draft.payload), credentials.faults)
+            with trio.move_on_after(_ORDERED_WITHIN_S + sending_s):
                 await self._answers.wait(draft.digest)
                 return
             raise UnavailableError("the envelope was not ordered in time")
