@@ -12,11 +12,13 @@ SENSORS = 12
 
 async def held(world):
     """For each zone, how many subscriptions it holds whole, and how many shared fragments."""
+
+    def count(tables):
+        whole = [f for f in fragments.installed(tables) if "~audit" not in f.subscription.id]
+        return len(whole), len(shared.installed(tables))
+
     replicas = [r for each in world.members for r in each.peer.replicas.all() if r.leadership]
-    return [
-        await each.file.read(lambda t: (len(fragments.installed(t)), len(shared.installed(t))))
-        for each in replicas
-    ]
+    return [await each.file.read(count) for each in replicas]
 
 
 @simulated
