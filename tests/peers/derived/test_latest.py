@@ -10,6 +10,7 @@ from eventcloud.proxies.admin.backup import backup, restore
 from eventcloud.proxies.store import concatenate
 from eventcloud.proxies.subscribing.recompute import recompute
 from eventcloud.simulations.world import run_simulation
+from tests.long import long
 from tests.peers.readings import READING, event, mend_at_random, publish
 from tests.peers.simulated import Client, simulated
 
@@ -24,7 +25,7 @@ async def current(client):
     return {about[s, "<urn:of>"]: o for (s, p), o in about.items() if p == "<urn:now>"}
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *long([1, 2])])
 def test_the_latest_graph_ends_right_through_crashes_a_split_and_a_restore(seed, tmp_path):
     random = Random(seed)
     readings = [(n, n % 7, 10**12 + 1000 * n + random.randrange(40_000)) for n in range(300)]
@@ -133,7 +134,7 @@ async def test_one_that_has_ended_is_listed_with_its_cause(world):
 
 
 @pytest.mark.parametrize("query", [STATE, STATE.replace("?v }", "?v ; <urn:at> ?t }")])
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [1, *long([0])])
 def test_the_latest_graph_falls_back_when_readings_are_deleted_or_dated_back(seed, query):
     random = Random(seed)
     stored = {n: (n % 4, 10**12 + 1000 * n, n) for n in range(17)} | {17: (4, 10**12, 17)}

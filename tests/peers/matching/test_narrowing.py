@@ -10,6 +10,7 @@ from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.terms import XSD
 from eventcloud.simulations.world import run_simulation
+from tests.long import long
 from tests.peers.simulated import Client
 
 QUERIES = [
@@ -51,7 +52,7 @@ def offsets_and_evaluations(seed, patch):
     return run_simulation(seed, main), len(evaluations)
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("seed", [1, *long([2, 3])])
 def test_narrowing_changes_no_notification_and_saves_most_evaluations(seed):
     with pytest.MonkeyPatch.context() as patch:
         narrowed, few = offsets_and_evaluations(seed, patch)

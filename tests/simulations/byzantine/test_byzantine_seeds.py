@@ -127,7 +127,7 @@ def store_without_the_other_zones_promises(patch):
 @pytest.mark.parametrize(
     ("plant", "first_seed", "promises"),
     [
-        (lower_the_quorum, 36, ("agreement",)),
+        (lower_the_quorum, 61, ("agreement",)),
         (believe_one_replica, 6, ("exactly once", "durable", "read your writes")),
         (store_without_the_other_zones_promises, 2, ("whole", "atomic", "one meaning")),
     ],

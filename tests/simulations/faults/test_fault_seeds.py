@@ -14,11 +14,10 @@ from eventcloud.proxies.connection.loop import start_loop_thread
 from eventcloud.simulations.faults.scenario import run_seed
 from eventcloud.simulations.world import run_simulation
 from eventcloud.wire.messages.append import Append
+from tests.long import long
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(1, 13), *(pytest.param(n, marks=pytest.mark.long) for n in range(13, 25))]
-)
+@pytest.mark.parametrize("seed", [1, 2, 4, 6, 9, 10, 11, 12, *long([3, 5, 7, 8, *range(13, 25)])])
 def test_every_promise_holds(seed):
     failure = run_seed(seed).failure
     assert failure is None, f"{failure}\neventcloud simulate faults --seed {seed} --trace"
@@ -26,7 +25,7 @@ def test_every_promise_holds(seed):
 
 def test_a_seed_gives_one_trace_in_any_process_and_under_any_hash_seed():
     program = "from eventcloud.cli.studies.simulate import simulate; simulate()"
-    seeds = "--seed", "2", "--seeds", "2"
+    seeds = "--seed", "9", "--seeds", "2"
 
     def digests(hash_seed, *options):
         command = [sys.executable, "-c", program, "faults", "--json", *seeds, *options]

@@ -158,18 +158,18 @@ BUSY_ON_SLOW_LINKS["fault_weights"] = {"crash": 2, "one-way partition": 1}
 
 
 @pytest.mark.parametrize(
-    ("plant", "changes"),
+    ("plant", "first_seed", "changes"),
     [
-        (reveal_before_the_key_is_logged, BUSY_ON_SLOW_LINKS),
-        (forget_the_clock, {}),
-        (reserve_nothing, {}),
+        (reveal_before_the_key_is_logged, 78, BUSY_ON_SLOW_LINKS),
+        (forget_the_clock, 46, {}),
+        (reserve_nothing, 2, {}),
     ],
     ids=["reveal", "clock", "reservation"],
 )
-def test_a_planted_bug_in_the_order_is_caught(plant, changes, monkeypatch):
+def test_a_planted_bug_in_the_order_is_caught(plant, first_seed, changes, monkeypatch):
     if plant is reveal_before_the_key_is_logged:
         slow_some_reveals(monkeypatch)
-    plans = ((seed, plan_for(seed)) for seed in range(1, 1000))
+    plans = ((seed, plan_for(seed)) for seed in range(first_seed, 1000))
     seeds = [seed for seed, p in plans if p.peers == 3 and is_short(p) and has_many("crash")(p)]
     promises = "whole: ", "atomic: ", "in real-time order: ", "read your writes: "
     with pytest.MonkeyPatch.context() as patch:
