@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 
@@ -5,6 +6,12 @@ import pytest
 
 import eventcloud
 from tests.cli.processes import CommandLine
+
+
+def pytest_collection_finish():
+    """Keeps the modules and the tests out of garbage collections, which they would make slow."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):

@@ -29,6 +29,7 @@ from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.query import evaluate_query
+from tests.long import long
 from tests.peers.storage.zones import Zone, content_of
 from tests.sparql.columns import set_few_rows
 from tests.sparql.generators import QueryGenerator, canonical, independent_answer, random_quads
@@ -105,9 +106,10 @@ def first_seed(request, monkeypatch):
     return sum(request.param.encode())
 
 
-def test_random_queries_agree_with_an_independent_engine(first_seed):
+@pytest.mark.parametrize("seeds", [10, *long([50])])
+def test_random_queries_agree_with_an_independent_engine(first_seed, seeds):
     answered = 0
-    for seed in range(first_seed, first_seed + 25):
+    for seed in range(first_seed, first_seed + seeds):
         random = Random(seed)
         zones, quads = lived_in(random)
         segments = [each for zone in zones for each in zone.segments()]
@@ -118,11 +120,12 @@ def test_random_queries_agree_with_an_independent_engine(first_seed):
             expected = independent_answer(quads, text, strict_default_graph=strict)
             assert answer(segments, text, strict) == expected, f"seed {seed}: {text}"
             answered += bool(expected)
-    assert answered > 90
+    assert answered > 3.6 * seeds
 
 
-def test_named_datasets_and_prefixes_give_what_the_same_quads_give_in_memory():
-    for seed in range(40):
+@pytest.mark.parametrize("seeds", [15, *long([80])])
+def test_named_datasets_and_prefixes_give_what_the_same_quads_give_in_memory(seeds):
+    for seed in range(seeds):
         random = Random(seed)
         zones, quads = lived_in(random)
         segments = [each for zone in zones for each in zone.segments()]

@@ -13,6 +13,7 @@ from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.sparql.results import write_select
 from eventcloud.wire.messages.reading import SparqlText
+from tests.long import long
 from tests.sparql import w3c
 from tests.sparql.generators import QueryGenerator, canonical, independent_answer, random_quads
 
@@ -125,10 +126,11 @@ def test_a_query_past_a_limit_is_stopped_and_other_work_goes_on(four_peers, limi
     assert len(four_peers.query("SELECT * { ?s ?p ?o }")) == 500
 
 
-def test_random_queries_give_the_same_answers_on_one_peer_on_seven_and_on_another_engine():
+@pytest.mark.parametrize("seeds", [6, *long([30])])
+def test_random_queries_give_the_same_answers_on_one_peer_on_seven_and_on_another_engine(seeds):
     with eventcloud.local(peers=1) as one, eventcloud.local(peers=7) as seven:
         backends, answered = [CloudBackend(one), CloudBackend(seven)], 0
-        for seed in range(15):
+        for seed in range(seeds):
             random = Random(seed)
             quads = random_quads(random)
             for backend in backends:
@@ -141,4 +143,4 @@ def test_random_queries_give_the_same_answers_on_one_peer_on_seven_and_on_anothe
                     assert canonical(backend.query(text, strict)) == expected, (
                         f"seed {seed}: {text}"
                     )
-        assert answered > 80
+        assert answered > 5.4 * seeds

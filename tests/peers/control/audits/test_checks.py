@@ -18,6 +18,7 @@ from eventcloud.rdf.batch import Change, pack
 from eventcloud.wire.messages.append import Append, Keyed
 from eventcloud.wire.messages.publishing import ListSources
 from eventcloud.wire.messages.subscribing import Acknowledge, Subscribe
+from tests.long import long
 from tests.peers.control.audits.audited import (
     barred,
     cheat,
@@ -258,7 +259,7 @@ async def test_a_slow_peer_fails_no_check(world, manner):
     assert not world.trace.counts["cloud"]["failed audits"]
 
 
-@pytest.mark.parametrize("wait_s", [8, 45])
+@pytest.mark.parametrize("wait_s", [45, *long([8])])
 @simulated
 async def test_a_zone_whose_reads_wait_for_commits_blames_no_entry(world, monkeypatch, wait_s):
     settle = OrderService.settle
