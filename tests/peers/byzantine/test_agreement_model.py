@@ -51,11 +51,14 @@ class Node:
         self.core = Agreement(self.credentials, "disk", self.roster, self.state, pace)
         self.flush()
 
+    def add_request(self):
+        place = self.model.random.randbytes(4), 1, 0, 0
+        request = SignedRequest.of(self.credentials, place, Continue())
+        self.core.pool.add(request, self.name, True, self.model.now)
+
     def flush(self):
         if not self.core.pool.oldest:
-            place = self.model.random.randbytes(4), 1, 0, 0
-            request = SignedRequest.of(self.credentials, place, Continue())
-            self.core.pool.add(request, self.name, True, self.model.now)
+            self.add_request()
         ready = self.core.take_ready()
         self.roster, self.decided = ready.roster, self.decided + ready.decided
         self.state = ready.state or (VotingState() if ready.decided else self.state)
@@ -130,6 +133,19 @@ def test_honest_members_never_decide_different_blocks_and_go_on_without_the_chea
         else:
             pytest.fail(f"seed {seed} is stuck at height {len(longest) + 1}")
         assert not model.has_forked(), seed
+
+
+def test_members_go_on_although_each_holds_requests_that_it_passed_on_in_vain():
+    model = Model(1)
+    for node in model.honest:
+        node.add_request()
+        for pending in node.core.pool._pending.values():
+            assert node.core.pool.take_to_relay(pending, model.now, 1)
+    model.in_flight.clear()
+    for _ in MEMBERS:
+        model.time_out(model.honest)
+        model.deliver(lambda sender, to, _: {sender, to} <= {*model.honest})
+    assert all(each.decided for each in model.honest)
 
 
 def lower_the_quorum(patch):
