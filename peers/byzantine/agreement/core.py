@@ -211,16 +211,18 @@ class Agreement:
             self._send_to_all(Ballot(self._vote("prepare", block.digest), proposed=vote))
 
     def _accepts(self, block: Block) -> bool:
-        """A first leader that passes over a request which it was told of gets no vote, and falls.
+        """Whether the block is sound and, in round 0, passes over no request that was relayed.
 
-        Later rounds ask no such thing. The telling may have been lost, and members that each hold
-        something that the others lack would refuse each other's blocks for ever.
+        That replaces a leader who ignores a client. Later rounds take any sound block: relays can
+        be lost, and members would then refuse each other's blocks for ever.
         """
         pace, leader = self._pace, self.roster.leader_of(self._height.round)
         if not self._checks.is_new_block(block, leader, pace.time_ms(), self.pool):
             return False
+        if self._height.round > 0:
+            return True
         patience_s = pace.patience_s(0, len(self.roster.members))
-        left_out = () if self._height.round else self.pool.left_out(block, pace.now())
+        left_out = self.pool.left_out(block, pace.now())
         return all(at <= each.relayed_at + patience_s for each, at in left_out)
 
     def _count(self, vote: Vote, *, is_own: bool = False) -> bool:
