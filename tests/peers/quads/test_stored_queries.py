@@ -106,10 +106,10 @@ def first_seed(request, monkeypatch):
     return sum(request.param.encode())
 
 
-@pytest.mark.parametrize("seeds", [10, *long([50])])
-def test_random_queries_agree_with_an_independent_engine(first_seed, seeds):
+@pytest.mark.parametrize("count", [10, *long([50])])
+def test_random_queries_agree_with_an_independent_engine(first_seed, count):
     answered = 0
-    for seed in range(first_seed, first_seed + seeds):
+    for seed in range(first_seed, first_seed + count):
         random = Random(seed)
         zones, quads = lived_in(random)
         segments = [each for zone in zones for each in zone.segments()]
@@ -120,12 +120,12 @@ def test_random_queries_agree_with_an_independent_engine(first_seed, seeds):
             expected = independent_answer(quads, text, strict_default_graph=strict)
             assert answer(segments, text, strict) == expected, f"seed {seed}: {text}"
             answered += bool(expected)
-    assert answered > 3.6 * seeds
+    assert answered > 3.6 * count
 
 
-@pytest.mark.parametrize("seeds", [15, *long([80])])
-def test_named_datasets_and_prefixes_give_what_the_same_quads_give_in_memory(seeds):
-    for seed in range(seeds):
+@pytest.mark.parametrize("count", [15, *long([80])])
+def test_named_datasets_and_prefixes_give_what_the_same_quads_give_in_memory(count):
+    for seed in range(count):
         random = Random(seed)
         zones, quads = lived_in(random)
         segments = [each for zone in zones for each in zone.segments()]

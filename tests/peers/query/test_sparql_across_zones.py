@@ -126,11 +126,11 @@ def test_a_query_past_a_limit_is_stopped_and_other_work_goes_on(four_peers, limi
     assert len(four_peers.query("SELECT * { ?s ?p ?o }")) == 500
 
 
-@pytest.mark.parametrize("seeds", [6, *long([30])])
-def test_random_queries_give_the_same_answers_on_one_peer_on_seven_and_on_another_engine(seeds):
+@pytest.mark.parametrize("count", [6, *long([30])])
+def test_random_queries_give_the_same_answers_on_one_peer_on_seven_and_on_another_engine(count):
     with eventcloud.local(peers=1) as one, eventcloud.local(peers=7) as seven:
         backends, answered = [CloudBackend(one), CloudBackend(seven)], 0
-        for seed in range(seeds):
+        for seed in range(count):
             random = Random(seed)
             quads = random_quads(random)
             for backend in backends:
@@ -143,4 +143,4 @@ def test_random_queries_give_the_same_answers_on_one_peer_on_seven_and_on_anothe
                     assert canonical(backend.query(text, strict)) == expected, (
                         f"seed {seed}: {text}"
                     )
-        assert answered > 5.4 * seeds
+        assert answered > 5.4 * count
